@@ -1,0 +1,107 @@
+// Package policy decides what a run may do. It makes no confining kernel call.
+//
+// Configuration resolves once into a [Plan]. "paddock explain" prints that
+// value and package sandbox enforces it, so the two cannot disagree.
+package policy
+
+import "time"
+
+// Walls names how the kernel confines a run.
+type Walls string
+
+// The kinds of walls. Auto tries Namespaces and falls back to Landlock.
+const (
+	Auto       Walls = "auto"
+	Namespaces Walls = "namespaces"
+	Landlock   Walls = "landlock"
+)
+
+// Net names how much of the network a run reaches.
+type Net string
+
+// The network modes: listed hosts, any public address, or nothing.
+const (
+	NetList Net = "list"
+	NetOpen Net = "open"
+	NetOff  Net = "off"
+)
+
+// Item is one setting and where it came from.
+type Item struct {
+	Value string `json:"value"`
+	// Source is a flag, a file, "built-in" or the name of a profile.
+	Source string `json:"source"`
+}
+
+// Thread is a named set of folders with its own rules, secrets, home and history.
+type Thread struct {
+	Name string `json:"name"`
+	// ID is stable, and safe as a file name.
+	ID string `json:"id"`
+	// Folders are absolute and free of symbolic links. The first is the project.
+	Folders []string `json:"folders"`
+	// Dir holds what is stored for the thread. No run sees it, Home aside.
+	Dir string `json:"-"`
+	// Home is the thread's own home folder, inside Dir.
+	Home string `json:"-"`
+}
+
+// Secret is a [secrets.NAME] table: a grant whose value is never stored.
+type Secret struct {
+	Name   string   `json:"name"`
+	From   string   `json:"from"`
+	For    []string `json:"for,omitempty"`
+	To     []string `json:"to,omitempty"`
+	AsFile bool     `json:"as_file,omitempty"`
+	Writes bool     `json:"writes,omitempty"`
+	NoAsk  bool     `json:"no_ask,omitempty"`
+	Source string   `json:"source"`
+}
+
+// Budget bounds the whole process tree. Zero means no bound.
+type Budget struct {
+	Duration time.Duration `json:"duration,omitempty"`
+	Procs    int           `json:"procs,omitempty"`
+	Memory   int64         `json:"memory,omitempty"`
+	Requests int           `json:"requests,omitempty"`
+}
+
+// Plan is everything that one run may do.
+type Plan struct {
+	Command []string `json:"command,omitempty"`
+	// Dir is the working directory, free of symbolic links.
+	Dir    string `json:"dir"`
+	Thread Thread `json:"thread"`
+	Dirs   Dirs   `json:"-"`
+	Walls  Walls  `json:"walls"`
+
+	// RW holds the thread's folders, the git folders that they need, and --rw.
+	// RO holds --ro and the user's toolchains. System holds the system's folders,
+	// read-only too. All are absolute paths that exist.
+	RW     []Item `json:"rw"`
+	RO     []Item `json:"ro"`
+	System []Item `json:"system"`
+	// Hide, Show and Guard are globs. One with no slash matches a name at any
+	// depth; one with a slash is relative to each folder, unless it is absolute.
+	Hide  []Item `json:"hide"`
+	Show  []Item `json:"show"`
+	Guard []Item `json:"guard"`
+	// Env is the run's environment as NAME=VALUE. Values are never printed.
+	Env []Item `json:"-"`
+
+	AskTimeout time.Duration `json:"ask_timeout"`
+	YoloFor    time.Duration `json:"yolo_for,omitempty"`
+	Approver   string        `json:"approver,omitempty"`
+
+	Net     Net      `json:"net"`
+	Hosts   []Item   `json:"hosts"`
+	Publish []uint16 `json:"publish,omitempty"`
+	Sockets []Item   `json:"sockets,omitempty"`
+	Push    bool     `json:"push,omitempty"`
+	Secrets []Secret `json:"secrets,omitempty"`
+
+	Throwaway bool   `json:"throwaway,omitempty"`
+	Patch     string `json:"patch,omitempty"`
+	Report    string `json:"report,omitempty"`
+	Budget    Budget `json:"budget"`
+}
