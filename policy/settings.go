@@ -1,0 +1,151 @@
+package policy
+
+import (
+	"errors"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Settings is one layer of configuration: the flags, or a TOML file whose keys
+// are the flags' names. A zero value leaves the layers below in force.
+type Settings struct {
+	// Command, Dir and Policy cannot come from a file. Dir defaults to the
+	// current directory.
+	Command []string `toml:"-"`
+	Dir     string   `toml:"-"`
+	Policy  string   `toml:"-"`
+
+	Thread string `toml:"thread,omitempty"`
+	Agent  string `toml:"agent,omitempty"`
+	Walls  Walls  `toml:"walls,omitempty"`
+
+	RW   []string `toml:"rw,omitempty"`
+	RO   []string `toml:"ro,omitempty"`
+	Hide []string `toml:"hide,omitempty"`
+	Show []string `toml:"show,omitempty"`
+	Env  []string `toml:"env,omitempty"`
+
+	Deny       []string  `toml:"deny,omitempty"`
+	Ask        []string  `toml:"ask,omitempty"`
+	Allow      []string  `toml:"allow,omitempty"`
+	AskTimeout *Duration `toml:"ask-timeout,omitempty"`
+	YoloFor    *Duration `toml:"yolo-for,omitempty"`
+	Approver   *string   `toml:"approver,omitempty"`
+
+	Host    []string `toml:"host,omitempty"`
+	Net     Net      `toml:"net,omitempty"`
+	Publish []Port   `toml:"publish,omitempty"`
+	Socket  []string `toml:"socket,omitempty"`
+	Push    *bool    `toml:"push,omitempty"`
+
+	Throwaway *bool  `toml:"throwaway,omitempty"`
+	Patch     string `toml:"patch,omitempty"`
+	Report    string `toml:"report,omitempty"`
+
+	MaxDuration *Duration `toml:"max-duration,omitempty"`
+	MaxProcs    *Count    `toml:"max-procs,omitempty"`
+	MaxMemory   *Size     `toml:"max-memory,omitempty"`
+	MaxRequests *Count    `toml:"max-requests,omitempty"`
+
+	Secrets map[string]Secret `toml:"secrets,omitempty"`
+}
+
+// The types below are structs so that TOML numbers pass through UnmarshalText,
+// as flags do: a bare 30 must not become 30 nanoseconds.
+
+// Duration is a length of time written as "90s" or "1h30m".
+type Duration struct{ Value time.Duration }
+
+// UnmarshalText reads a duration that is not negative.
+func (d *Duration) UnmarshalText(text []byte) (err error) {
+	if d.Value, err = time.ParseDuration(string(text)); err != nil || d.Value < 0 {
+		return errors.New("want a length of time such as 90s, 20m or 1h30m")
+	}
+	return nil
+}
+
+// MarshalText is the reverse of UnmarshalText.
+func (d Duration) MarshalText() ([]byte, error) { return []byte(d.Value.String()), nil }
+
+// Count is a bound on a number of things. Zero lifts it.
+type Count struct{ Value int }
+
+// UnmarshalText reads a whole number that is not negative.
+func (c *Count) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseUint(strings.ReplaceAll(string(text), "_", ""), 10, 31)
+	if err != nil {
+		return errors.New("want a whole number such as 200, or 0 for no bound")
+	}
+	c.Value = int(n)
+	return nil
+}
+
+// MarshalText is the reverse of UnmarshalText.
+func (c Count) MarshalText() ([]byte, error) { return []byte(strconv.Itoa(c.Value)), nil }
+
+// Port is a TCP port.
+type Port struct{ Value uint16 }
+
+// UnmarshalText reads a port other than 0.
+func (p *Port) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseUint(string(text), 10, 16)
+	if err != nil || n == 0 {
+		return errors.New("want a port from 1 to 65535")
+	}
+	p.Value = uint16(n)
+	return nil
+}
+
+// MarshalText is the reverse of UnmarshalText.
+func (p Port) MarshalText() ([]byte, error) { return []byte(strconv.Itoa(int(p.Value))), nil }
+
+// Size is a number of bytes written as "512M" or "1.5GiB". K, M, G and T are
+// powers of 1024 however they are spelled.
+type Size struct{ Value int64 }
+
+const sizeUnits = "KMGT"
+
+// UnmarshalText reads a size of at least a mebibyte, or 0.
+func (s *Size) UnmarshalText(text []byte) error {
+	number := strings.TrimSuffix(strings.TrimSuffix(strings.ToUpper(string(text)), "B"), "I")
+	scale := 1.0
+	for i, unit := range sizeUnits {
+		if rest, ok := strings.CutSuffix(number, string(unit)); ok {
+			number, scale = rest, math.Pow(1024, float64(i+1))
+			break
+		}
+	}
+	n, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	if n *= scale; err != nil || n != 0 && !(n >= 1<<20 && n < 1<<62) {
+		return errors.New("want a size such as 512M or 4G, or 0 for no bound")
+	}
+	s.Value = int64(n)
+	return nil
+}
+
+// MarshalText is the reverse of UnmarshalText.
+func (s Size) MarshalText() ([]byte, error) {
+	n, unit := s.Value, ""
+	for i := 0; n != 0 && n%1024 == 0 && i < len(sizeUnits); i++ {
+		n, unit = n/1024, sizeUnits[i:i+1]
+	}
+	return []byte(strconv.FormatInt(n, 10) + unit), nil
+}
+
+// UnmarshalText reads one of the kinds of walls.
+func (w *Walls) UnmarshalText(text []byte) error {
+	if *w = Walls(text); *w != Auto && *w != Namespaces && *w != Landlock {
+		return errors.New("want auto, namespaces or landlock")
+	}
+	return nil
+}
+
+// UnmarshalText reads one of the network modes.
+func (n *Net) UnmarshalText(text []byte) error {
+	if *n = Net(text); *n != NetList && *n != NetOpen && *n != NetOff {
+		return errors.New("want list, open or off")
+	}
+	return nil
+}
