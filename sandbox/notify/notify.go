@@ -1,0 +1,192 @@
+// Package notify serves the system calls that a seccomp filter holds for the
+// supervisor.
+//
+// A caller's other threads can change its memory and descriptors at any time.
+// So [Request.Continue] is sound only where the decision rests on the registers,
+// or where racing it gains nothing. Elsewhere a handler performs the call itself,
+// on its own copy of the arguments.
+package notify
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Handler answers a request, exactly once. Requests are served one at a time,
+// so a handler that may block answers from a goroutine of its own.
+type Handler func(*Request)
+
+// Request is one held call.
+type Request struct {
+	Call uint32
+	Args [6]uint64
+	// Pid is the calling thread, as the supervisor numbers it.
+	Pid int
+
+	id             uint64
+	listener, root *os.File
+}
+
+// The kernel's struct seccomp_notif, seccomp_notif_resp and seccomp_notif_addfd.
+type (
+	notification struct {
+		id                     uint64
+		pid, flags, call, arch uint32
+		instruction            uint64
+		args                   [6]uint64
+	}
+	response struct {
+		id    uint64
+		value int64
+		errno int32
+		flags uint32
+	}
+	addition struct {
+		id                                 uint64
+		flags, source, target, targetFlags uint32
+	}
+)
+
+// Serve hands each request to handle, until no process is left under the filter.
+// Paths are resolved from root, the callers' root folder. Once the listener is
+// closed every held call fails, so a supervisor that dies lets nothing through.
+func Serve(listener, root *os.File, handle Handler) error {
+	fd := listener.Fd()
+	// Linux 6.6 can run the supervisor on the caller's processor, at once.
+	_ = unix.IoctlSetInt(int(fd), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	ready := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+	for {
+		// Before Linux 6.11 the receive itself waits for ever once the callers are gone.
+		if _, err := unix.Poll(ready, -1); errors.Is(err, unix.EINTR) {
+			continue
+		} else if err != nil {
+			return fmt.Errorf("wait for a system call: %w", err)
+		}
+		if ready[0].Revents&unix.POLLHUP != 0 {
+			return nil
+		}
+		if ready[0].Revents&(unix.POLLIN|unix.POLLNVAL) == 0 {
+			continue // POLLERR: a signal interrupted the kernel's own wait for a lock
+		}
+		var n notification
+		switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&n))); errno {
+		case 0:
+			handle(&Request{Call: n.call, Args: n.args, Pid: int(n.pid), id: n.id, listener: listener, root: root})
+		case unix.EINTR, unix.ENOENT: // the caller was interrupted first
+		default:
+			return fmt.Errorf("receive a system call: %w", errno)
+		}
+	}
+}
+
+// Continue lets the kernel perform the call.
+func (r *Request) Continue() { r.respond(response{flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}) }
+
+// Return ends the call with a value.
+func (r *Request) Return(value int64) { r.respond(response{value: value}) }
+
+// Fail ends the call with the errno in err, or with EPERM if it holds none.
+func (r *Request) Fail(err error) {
+	var errno unix.Errno
+	if !errors.As(err, &errno) || errno == 0 {
+		errno = unix.EPERM
+	}
+	r.respond(response{errno: -int32(errno)})
+}
+
+// ReturnFile gives the caller a copy of fd, and ends the call with its number.
+func (r *Request) ReturnFile(fd int, closeOnExec bool) {
+	if err := r.add(addition{flags: unix.SECCOMP_ADDFD_FLAG_SEND, source: uint32(fd)}, closeOnExec); err != nil {
+		r.Fail(err)
+	}
+}
+
+// ReplaceFile makes the caller's descriptor target a copy of fd, as dup3 would.
+// The call still needs its answer.
+func (r *Request) ReplaceFile(target, fd int, closeOnExec bool) error {
+	return r.add(addition{flags: unix.SECCOMP_ADDFD_FLAG_SETFD, source: uint32(fd), target: uint32(target)}, closeOnExec)
+}
+
+// Valid reports whether the caller still waits. If so, Pid has not been reused,
+// and what was read or opened through it before now was the caller's.
+func (r *Request) Valid() bool {
+	id := r.id
+	return r.ioctl(unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&id)) == nil
+}
+
+func (r *Request) respond(answer response) {
+	answer.id = r.id
+	_ = r.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)) // fails only if the caller is gone
+}
+
+func (r *Request) add(file addition, closeOnExec bool) error {
+	file.id = r.id
+	if closeOnExec {
+		file.targetFlags = unix.O_CLOEXEC
+	}
+	return r.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&file))
+}
+
+func (r *Request) ioctl(op uintptr, arg unsafe.Pointer) error {
+	return with(r.listener, func(fd int) error {
+		for {
+			switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), op, uintptr(arg)); errno {
+			case 0:
+				return nil
+			case unix.EINTR:
+			default:
+				return errno
+			}
+		}
+	})
+}
+
+// with keeps a file's number from being reused during use: an answer may come
+// from a goroutine that outlives the sandbox.
+func with(file *os.File, use func(fd int) error) error {
+	conn, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if closed := conn.Control(func(fd uintptr) { err = use(int(fd)) }); closed != nil {
+		return closed
+	}
+	return err
+}
+
+// Read copies the caller's memory at addr. It stops short at an unmapped page.
+func (r *Request) Read(addr uint64, into []byte) (int, error) {
+	if len(into) == 0 {
+		return 0, nil
+	}
+	local := []unix.Iovec{{Base: &into[0], Len: uint64(len(into))}}
+	n, err := unix.ProcessVMReadv(r.Pid, local, []unix.RemoteIovec{{Base: uintptr(addr), Len: len(into)}}, 0)
+	return max(n, 0), err
+}
+
+// Path reads the path at addr, and fails as the kernel would.
+func (r *Request) Path(addr uint64) (string, error) {
+	for _, size := range []int{256, unix.PathMax} {
+		buf := make([]byte, size)
+		n, err := r.Read(addr, buf)
+		if err != nil {
+			return "", err
+		}
+		if end := bytes.IndexByte(buf[:n], 0); end >= 0 {
+			return string(buf[:end]), nil
+		}
+		if n < size {
+			return "", unix.EFAULT
+		}
+	}
+	return "", unix.ENAMETOOLONG
+}
+
+// Proc returns the path of an entry in the caller's /proc folder.
+func (r *Request) Proc(entry string) string { return "/proc/" + strconv.Itoa(r.Pid) + "/" + entry }
