@@ -1,0 +1,103 @@
+package vault
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"strings"
+	"sync"
+
+	"paddock/policy/host"
+)
+
+// Key is a real credential and where it may be sent.
+type Key struct {
+	// Name is what the record and messages call it.
+	Name string
+	// Value is the credential. If it is empty, Fetch gives it at first use.
+	Value string
+	Fetch func(context.Context) (string, error)
+	Hosts []host.Pattern
+	// DownloadsOnly limits the key to requests that change nothing.
+	DownloadsOnly bool
+}
+
+// A StandIn is a random token that the run's proxy swaps for a real key.
+type StandIn struct {
+	Name          string
+	Token         string
+	DownloadsOnly bool
+
+	hosts []host.Pattern
+	fetch func(context.Context) (string, error)
+	mutex sync.Mutex
+	value string
+}
+
+// Real returns the real key. A failed fetch is tried again at the next call.
+func (s *StandIn) Real(ctx context.Context) (string, error) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.value == "" && s.fetch != nil {
+		value, err := s.fetch(ctx)
+		if err != nil {
+			return "", err
+		}
+		s.value = value
+	}
+	return s.value, nil
+}
+
+// StandIns is a run's table of live stand-ins. The zero value is empty, and it
+// is safe for concurrent use.
+type StandIns struct {
+	mutex sync.RWMutex
+	live  []*StandIn
+}
+
+// Issue returns a new stand-in for key, good until it is revoked.
+func (t *StandIns) Issue(key Key) *StandIn {
+	standIn := &StandIn{
+		Name: key.Name, Token: publicPrefix(key.Value) + "paddock" + rand.Text(), DownloadsOnly: key.DownloadsOnly,
+		hosts: key.Hosts, fetch: key.Fetch, value: key.Value,
+	}
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	t.live = append(t.live, standIn)
+	return standIn
+}
+
+// Revoke makes standIn worthless.
+func (t *StandIns) Revoke(standIn *StandIn) {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	t.live = slices.DeleteFunc(t.live, func(s *StandIn) bool { return s == standIn })
+}
+
+// For returns the live stand-ins that are good at a host. Ask at each request,
+// since a connection can outlive a stand-in.
+func (t *StandIns) For(name string, port uint16) []*StandIn {
+	t.mutex.RLock()
+	defer t.mutex.RUnlock()
+	var found []*StandIn
+	for _, standIn := range t.live {
+		if slices.ContainsFunc(standIn.hosts, func(p host.Pattern) bool { return p.Match(name, port) }) {
+			found = append(found, standIn)
+		}
+	}
+	return found
+}
+
+// publicPrefix returns the part of a key that only names its kind. Clients
+// check it, or choose by it how to authenticate.
+func publicPrefix(value string) string {
+	for _, prefix := range []string{
+		"sk-ant-api03-", "sk-ant-oat01-", "sk-ant-", "sk-or-v1-", "sk-proj-", "sk-", "sk_test_", "sk_live_",
+		"github_pat_", "ghp_", "gho_", "ghs_", "ghu_", "glpat-", "npm_", "pypi-", "hf_", "xoxb-", "xoxp-", "xai-", "gsk_", "AIza",
+	} {
+		if strings.HasPrefix(value, prefix) {
+			return prefix
+		}
+	}
+	return ""
+}
