@@ -1,0 +1,145 @@
+package walls
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// A program that is started as init never reaches its own main.
+func init() {
+	if len(os.Args) != 3 || os.Args[0] != InitName {
+		return
+	}
+	socket, err := strconv.Atoi(os.Args[2])
+	if err != nil {
+		os.Exit(125)
+	}
+	unix.CloseOnExec(socket)
+	p := &initProcess{wire: wire{file: os.NewFile(uintptr(socket), "supervisor")}}
+	p.serve(os.Args[1])
+	os.Exit(0)
+}
+
+// initProcess is the state of init. It holds capabilities and is outside the
+// Landlock domain and the seccomp filter of the tree, which cannot trace it.
+type initProcess struct {
+	wire wire
+	view *view // nil under Landlock walls
+	tree *tree // nil until the command starts
+}
+
+// serve returns when the supervisor has gone, however it went.
+func (p *initProcess) serve(role string) {
+	files, err := p.prepare(role)
+	p.reply(files, err)
+	for err == nil {
+		var m *message
+		if m, err = p.wire.receive(); err == nil {
+			p.handle(m)
+		}
+	}
+	if p.tree != nil {
+		p.tree.kill()
+		select {} // the reaper exits once the last process is gone
+	}
+}
+
+// prepare does all that needs no Spec, and returns the root and the namespaces.
+func (p *initProcess) prepare(role string) (files []int, err error) {
+	if role == roleLandlock {
+		if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+			return nil, fmt.Errorf("become the reaper: %w", err)
+		}
+	} else if p.view, err = newView(); err != nil {
+		return nil, err
+	}
+	paths := []string{"/"}
+	if role == roleFirst {
+		if err := raiseLoopback(); err != nil {
+			return nil, fmt.Errorf("raise the loopback device: %w", err)
+		}
+		paths = append(paths, "/proc/self/ns/user", "/proc/self/ns/net")
+	}
+	for i, flags := range []int{unix.O_PATH, unix.O_RDONLY, unix.O_RDONLY}[:len(paths)] {
+		fd, err := unix.Open(paths[i], flags|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return nil, fmt.Errorf("open %q: %w", paths[i], err)
+		}
+		files = append(files, fd)
+	}
+	return files, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+}
+
+func (p *initProcess) handle(m *message) {
+	var err error
+	switch {
+	case m.op == opStart && p.tree == nil:
+		var listener int
+		if listener, err = p.start(&m.spec, m.files); err == nil {
+			p.reply([]int{listener}, nil)
+			go p.tree.reap(&p.wire)
+			return
+		}
+	case m.op == opSocket:
+		var fd int
+		if fd, err = unix.Socket(m.number>>8, m.number&0xff|unix.SOCK_CLOEXEC, 0); err == nil {
+			p.reply([]int{fd}, nil)
+			return
+		}
+	case p.tree == nil:
+		err = errors.New("the command has not started")
+	case m.op == opCover && p.view != nil:
+		err = p.view.cover(m.spec.Covers)
+	case m.op == opSignal:
+		p.tree.signal(syscall.Signal(m.number))
+	case m.op == opSignalAll:
+		p.tree.signalAll(syscall.Signal(m.number))
+	case m.op == opFreeze:
+		p.tree.freeze(1)
+	case m.op == opThaw:
+		p.tree.freeze(-1)
+	default:
+		err = errors.ErrUnsupported
+	}
+	p.reply(nil, err)
+}
+
+// reply hands files over. If the supervisor is gone, the next receive says so.
+func (p *initProcess) reply(files []int, err error) {
+	_ = p.wire.send((&message{op: opDone, files: files}).failed(err))
+	closeAll(files)
+}
+
+func closeAll(files []int) {
+	for _, fd := range files {
+		unix.Close(fd)
+	}
+}
+
+// start builds the walls, in order, and forks the command inside them.
+func (p *initProcess) start(spec *Spec, stdio []int) (listener int, err error) {
+	defer closeAll(stdio)
+	if p.view != nil {
+		if err := p.view.build(spec, stdio); err != nil {
+			return -1, err
+		}
+	} else if len(spec.Covers) > 0 {
+		return -1, errors.New("landlock walls cannot cover a file")
+	}
+	ruleset, err := newRuleset(spec, stdio, p.view != nil)
+	if err != nil {
+		return -1, err
+	}
+	defer ruleset.close()
+	command, listener, err := startCommand(spec, stdio, ruleset, p.view != nil)
+	if err != nil {
+		return -1, err
+	}
+	p.tree = newTree(command, p.view != nil)
+	return listener, nil
+}
