@@ -1,0 +1,202 @@
+package profile
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Query says which agent is wanted, and whose settings to read.
+type Query struct {
+	// Name is the profile asked for. If it is empty, the command's name chooses.
+	Name    string
+	Command []string
+	// Home is the user's home, ConfigDir holds their profiles folder, and Dir is
+	// the working directory.
+	Home, ConfigDir, Dir string
+	// Environ is the launcher's environment. Of two values, the later counts.
+	Environ []string
+	// Writable lists the folders that a run can write, free of links. A settings
+	// file there yields no host and no variable unless Trusted approves it.
+	Writable []string
+	Trusted  func(path string, content []byte) bool
+}
+
+// Agent is a profile applied to the user's own settings.
+type Agent struct {
+	Name string `json:"name"`
+	// Importer names the reader of the agent's own deny rules, if there is one.
+	Importer string `json:"importer,omitempty"`
+	// Args go after the command's name.
+	Args []string `json:"args,omitempty"`
+	// Hosts are to be allowed. Models lists the hosts of every known model
+	// provider, allowed or not.
+	Hosts  []Host   `json:"hosts"`
+	Models []string `json:"-"`
+	// Guard holds globs to guard, and Read the paths to show read-only.
+	Guard   []string  `json:"guard"`
+	Read    []string  `json:"read,omitempty"`
+	Keys    []*Key    `json:"keys,omitempty"`
+	Folders []*Folder `json:"-"`
+	// Warnings say what will not work in the run, and how to allow it.
+	Warnings []string `json:"warnings,omitempty"`
+
+	query   Query
+	profile *profile
+	environ map[string]string
+	passed  map[string]string // the variables for the run, with real values
+	files   []*File
+	facts   []Fact
+}
+
+// Host is a host that the agent needs, and the setting that says so.
+type Host struct {
+	Host   string `json:"host"`
+	Source string `json:"source"`
+}
+
+// Fact is a line for "paddock explain".
+type Fact struct{ Topic, Value, Source string }
+
+// Find returns the agent that q asks for, or nil for a command with no profile.
+func Find(q Query) (*Agent, error) {
+	command := ""
+	if len(q.Command) > 0 {
+		command = filepath.Base(q.Command[0])
+	}
+	name := cmp.Or(q.Name, command)
+	p, err := load(name, q.ConfigDir)
+	if p == nil && err == nil && q.Name != "" {
+		err = fmt.Errorf("there is no agent profile %q: use opencode, autohand, claude, codex or gemini, or write %q",
+			name, filepath.Join(q.ConfigDir, "profiles", name+".toml"))
+	}
+	if p == nil {
+		return nil, err
+	}
+	a := &Agent{
+		Name: name, Importer: p.Permissions, Guard: p.Guard,
+		query: q, profile: p, environ: map[string]string{}, passed: map[string]string{},
+	}
+	if command == name {
+		a.Args = p.Args
+	}
+	for _, pair := range q.Environ {
+		variable, value, _ := strings.Cut(pair, "=")
+		a.environ[variable] = value
+	}
+	for _, step := range []func() error{a.findFiles, a.findKeys} {
+		if err := step(); err != nil {
+			return nil, fmt.Errorf("%s profile: %w", name, err)
+		}
+	}
+	for _, path := range p.Read {
+		a.allowRead(a.expand(path))
+	}
+	return a, nil
+}
+
+// Facts says what becomes of each key and login.
+func (a *Agent) Facts() []Fact {
+	var facts []Fact
+	for _, key := range a.Keys {
+		fate := "withheld: " + key.Hint
+		if len(key.Hosts) > 0 {
+			fate = "a stand-in, good at " + strings.Join(key.Hosts, ", ")
+		}
+		facts = append(facts, Fact{"agent key", key.Name + ": " + fate, key.Source})
+	}
+	for _, warning := range a.Warnings {
+		facts = append(facts, Fact{"agent", warning, a.source()})
+	}
+	return append(facts, a.facts...)
+}
+
+func (a *Agent) source() string { return a.Name + " profile" }
+
+// expand returns path made absolute, as the user's shell would read it.
+func (a *Agent) expand(path string) string {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		return filepath.Join(a.query.Home, path[1:])
+	}
+	return below(a.query.Dir, path)
+}
+
+func below(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(dir, path)
+}
+
+// allowRead shows path to the run, if it exists and no run chose where it leads.
+func (a *Agent) allowRead(path string) bool {
+	real, err := a.follow(path)
+	if err == nil && !a.writable(real) && !slices.Contains(a.Read, path) {
+		a.Read = append(a.Read, path)
+	}
+	return err == nil
+}
+
+// findFiles reads the agent's settings, wherever the profile says they may be.
+func (a *Agent) findFiles() error {
+	for _, label := range slices.Sorted(maps.Keys(a.profile.Folder)) {
+		if err := a.addFolder(label, a.profile.Folder[label]); err != nil {
+			return err
+		}
+	}
+	for _, variable := range a.profile.Inline {
+		if text := a.environ[variable]; text != "" {
+			file := &File{Path: "$" + variable, variable: variable, trusted: true}
+			if err := a.addFile(file, []byte(text), a.query.Dir); err != nil {
+				return err
+			}
+		}
+	}
+	for dir := a.query.Dir; a.writable(dir) && dir != "/"; dir = filepath.Dir(dir) {
+		for _, name := range a.profile.Project {
+			file := &File{Name: name, Path: filepath.Join(dir, name), project: true}
+			// The agent reports on a broken file of the project's by itself.
+			if err := a.readFile(file); err != nil && file.trusted {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// readFile adds the settings file at file.Path, if there is one.
+func (a *Agent) readFile(file *File) error {
+	real, text, err := a.read(file.Path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	file.Real = real
+	file.trusted = !a.writable(real) || a.query.Trusted != nil && a.query.Trusted(real, text)
+	switch {
+	case file.project && !file.trusted:
+		return nil
+	case !file.trusted:
+		a.Warnings = append(a.Warnings, fmt.Sprintf("%q lies in a writable folder, so its hosts and variables do not count; to approve it: paddock trust", real))
+	}
+	return a.addFile(file, text, filepath.Dir(file.Path))
+}
+
+func (a *Agent) addFile(file *File, text []byte, dir string) (err error) {
+	if a.profile.References {
+		if text, err = a.include(file, text, dir); err != nil {
+			return fmt.Errorf("read %q: %w", file.Path, err)
+		}
+	}
+	if file.doc, err = parse(file.Name, text); err != nil {
+		return fmt.Errorf("read %q: %w", file.Path, err)
+	}
+	a.files = append(a.files, file)
+	return nil
+}

@@ -1,0 +1,332 @@
+package profile
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"paddock/policy/host"
+)
+
+func lazy(expr string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
+}
+
+const secretWords = `(?:key|token|secret|password|passwd|authorization|cookie|credentials?|[_-]pat)`
+
+var (
+	dotenvLine = lazy(`(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*("[^"\n]*"|'[^'\n]*'|[^\s#]+)`)
+	secretName = lazy(`(?i)` + secretWords + `$`)
+	// secretPart finds a key within a value: in a flag, a query or a URL's password.
+	secretPart    = lazy(`(?i)(?:^--?[\w-]*` + secretWords + `=|[?&][\w-]*` + secretWords + `=)([^\s&]+)|://[^\s/:@]*:([^\s/@]+)@`)
+	secretComment = lazy(`(?im)^[ \t]*#+[ \t]*(?:export )?[\w."-]*` + secretWords + `"?[ \t]*[:=][ \t]*\S+[ \t]*\r?$`)
+	authScheme    = lazy(`(?i)^(?:bearer|token) +`)
+)
+
+// Key is a secret that was found in the user's variables or settings.
+type Key struct {
+	Name   string `json:"name"`
+	Source string `json:"source"`
+	// Hosts take the key. With none it is withheld, and Hint says how to allow it.
+	Hosts []string `json:"hosts"`
+	Hint  string   `json:"hint,omitempty"`
+	// Variables hold it in the launcher's environment.
+	Variables []string `json:"-"`
+	Value     string   `json:"-"`
+
+	owners []*owner
+}
+
+// owner is a server as the user has set it up.
+type owner struct {
+	server
+	model bool
+	urls  []Host
+	// plain is set if a URL takes plain HTTP off this machine, where no key goes.
+	plain       bool
+	used, login bool
+}
+
+// scan collects the servers and keys in the user's settings.
+type scan struct {
+	*Agent
+	owners map[string]*owner
+	rules  []rule
+}
+
+// rule gives the settings of one server, or of any if id is "*".
+type rule struct {
+	server
+	kind, id string
+}
+
+func (a *Agent) findKeys() error {
+	s := scan{Agent: a, owners: map[string]*owner{}}
+	for kind, servers := range map[string]map[string]server{"model": a.profile.Model, "service": a.profile.Service} {
+		for id, spec := range servers {
+			s.rules = append(s.rules, rule{spec, kind, id})
+			s.owners[kind+" "+id] = &owner{server: spec, model: kind == "model"}
+		}
+	}
+	// A setting belongs to the servers that name it, before it belongs to "*".
+	slices.SortFunc(s.rules, func(x, y rule) int { return cmp.Or(cmp.Compare(y.id, x.id), cmp.Compare(x.kind, y.kind)) })
+
+	environment := &File{Path: "environment", doc: &document{}, trusted: true}
+	for _, variable := range slices.Sorted(maps.Keys(a.environ)) {
+		environment.doc.add([]string{"$" + variable}, a.environ[variable], true, 0, 0)
+	}
+	for i, l := range environment.doc.leaves {
+		if variable := l.path[0][1:]; s.claim(environment, i) || matchName(a.profile.Env, variable) {
+			s.pass(variable, slices.Contains(a.profile.Env, variable))
+		}
+	}
+	for _, pair := range a.profile.Env {
+		if variable, value, ok := strings.Cut(pair, "="); ok {
+			a.passed[variable] = cmp.Or(a.environ[variable], value)
+		}
+	}
+	for _, file := range a.files {
+		file.keys, file.paths = map[int]*Key{}, map[int]string{}
+		for i := range file.doc.leaves {
+			s.setting(file, i)
+		}
+	}
+	return s.bind()
+}
+
+// find returns the servers for which path is one of the settings that pick selects.
+func (s *scan) find(path []string, pick func(*server) []string) (owners []*owner) {
+	for i := range s.rules {
+		r := &s.rules[i]
+		id, ok := match(pick(&r.server), path)
+		if !ok || r.id == "*" && len(owners) > 0 {
+			continue
+		}
+		if r.id != "*" {
+			id = r.id
+		}
+		name := r.kind + " " + id
+		if s.owners[name] == nil {
+			s.owners[name] = &owner{model: r.kind == "model"}
+		}
+		owners = append(owners, s.owners[name])
+	}
+	return owners
+}
+
+// claim reports whether a value is a server's URL, key or login, and records it.
+func (s *scan) claim(file *File, i int) bool {
+	l := file.doc.leaves[i]
+	if !l.isText || l.value == "" {
+		return false
+	}
+	if _, ok := match(s.profile.Expose, l.path); ok {
+		s.readable(file, l.name(), "the profile exposes it")
+		for _, variable := range s.variables(file, l) {
+			s.pass(variable, true)
+		}
+		return true
+	}
+	if owners := s.find(l.path, func(v *server) []string { return v.Login }); len(owners) > 0 {
+		owners[0].used, owners[0].login = true, true
+		file.login = slices.Concat(slices.Collect(s.logins)...)
+		s.readable(file, cmp.Or(strings.Join(l.path[:len(l.path)-1], "."), "the login"), "a login that is refreshed cannot be swapped")
+		return true
+	}
+	if owners := s.find(l.path, func(v *server) []string { return v.KeyNames }); len(owners) > 0 {
+		if file.trusted {
+			s.variableKey(l.value, owners)
+		}
+		return true
+	}
+	// Among headers, only some are keys.
+	if owners := s.find(l.path, func(v *server) []string { return v.Keys }); len(owners) > 0 &&
+		(secretName().MatchString(l.path[len(l.path)-1]) || !strings.HasSuffix(strings.ToLower(l.path[max(len(l.path)-2, 0)]), "headers")) {
+		s.key(file, i, authScheme().ReplaceAllString(strings.TrimSpace(l.value), ""), owners)
+		return true
+	}
+	owners := s.find(l.path, func(v *server) []string { return v.URLs })
+	for _, o := range owners {
+		s.addURL(file, l, o)
+	}
+	return len(owners) > 0 && file.Path == "environment"
+}
+
+func (s *scan) logins(yield func([]string) bool) {
+	for _, r := range s.rules {
+		if !yield(r.Login) {
+			return
+		}
+	}
+}
+
+// setting deals with one value of a settings file.
+func (s *scan) setting(file *File, i int) {
+	l := file.doc.leaves[i]
+	if s.claim(file, i) || !l.isText {
+		return
+	}
+	name := l.path[max(len(l.path)-1, 0):]
+	if before := file.doc.leaves[max(i-1, 0)]; strings.HasPrefix(before.value, "--") {
+		name = []string{before.value}
+	}
+	// A short value under such a name is a word, such as a key on the keyboard.
+	if len(l.value) >= 8 && !strings.HasPrefix(l.value, "/") && slices.ContainsFunc(name, secretName().MatchString) {
+		s.key(file, i, authScheme().ReplaceAllString(l.value, ""), nil)
+		return
+	}
+	if strings.Contains(l.value, "=") || strings.Contains(l.value, "@") {
+		if part := secretPart().FindStringSubmatch(l.value); part != nil {
+			s.key(file, i, part[1]+part[2], nil)
+		}
+	}
+	for _, variable := range s.variables(file, l) {
+		s.pass(variable, false)
+	}
+	if _, ok := match(s.profile.Paths, l.path); ok && file.trusted && !file.project {
+		s.addPath(file, i)
+	}
+}
+
+// pass gives the run a variable, as a key if it looks like one and is not known to be safe.
+func (s *scan) pass(variable string, safe bool) {
+	value, ok := s.environ[variable]
+	_, exposed := match(s.profile.Expose, []string{"$" + variable})
+	switch {
+	case !ok:
+	case !safe && !exposed && (secretName().MatchString(variable) || secretPart().MatchString(value)):
+		s.variableKey(variable, nil)
+	default:
+		s.passed[variable] = value
+	}
+}
+
+// key records a secret that is, or is part of, a value.
+func (s *scan) key(file *File, i int, secret string, owners []*owner) {
+	l := file.doc.leaves[i]
+	for _, o := range owners {
+		o.used = true
+	}
+	switch variables := s.variables(file, leaf{value: secret}); {
+	case file.Path == "environment":
+		s.variableKey(l.path[0][1:], owners)
+	case len(variables) > 0:
+		for _, variable := range variables {
+			s.variableKey(variable, owners)
+		}
+	case secret == "" || strings.Contains(secret, "{env:") || strings.Contains(secret, "{file:"):
+	case s.writable(file.Real) && !slices.Contains(file.included, secret):
+		s.readable(file, l.name(), "the file lies in a writable folder")
+	default:
+		file.keys[i] = s.addKey(l.name(), file.Path, secret, owners)
+	}
+}
+
+func (s *scan) variableKey(variable string, owners []*owner) {
+	if value := strings.TrimSpace(s.environ[variable]); value != "" {
+		key := s.addKey(variable, "environment", value, owners)
+		key.Variables = appendNew(key.Variables, variable)
+	}
+}
+
+func (s *scan) addKey(name, source, value string, owners []*owner) *Key {
+	i := slices.IndexFunc(s.Keys, func(key *Key) bool { return key.Value == value })
+	if i < 0 {
+		i, s.Keys = len(s.Keys), append(s.Keys, &Key{Name: name, Source: source, Value: value})
+	}
+	for _, o := range owners {
+		o.used = true
+	}
+	s.Keys[i].owners = append(s.Keys[i].owners, owners...)
+	return s.Keys[i]
+}
+
+func (s *scan) readable(file *File, what, why string) {
+	s.facts = appendNew(s.facts, Fact{"agent key", what + ": the agent can read it, since " + why, file.Path})
+}
+
+func appendNew[T comparable](list []T, item T) []T {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
+}
+
+func (s *scan) addURL(file *File, l leaf, o *owner) {
+	url := strings.TrimSpace(s.substitute(l.value))
+	if !file.trusted || url == "" {
+		return
+	}
+	addr, err := host.FromURL(url)
+	if err != nil {
+		// The key was meant for some other host than the provider's own.
+		o.Hosts = nil
+		s.Warnings = appendNew(s.Warnings, fmt.Sprintf("%s in %s is not a URL, so its host is not allowed", l.name(), file.Path))
+		return
+	}
+	o.used = true
+	o.urls = append(o.urls, Host{addr.String(), file.Path})
+	o.plain = o.plain || strings.HasPrefix(strings.ToLower(url), "http:") && !addr.Loopback()
+}
+
+// bind allows the hosts of the servers in use, and ties each key to its own.
+func (s *scan) bind() error {
+	for _, name := range s.profile.Hosts {
+		s.Hosts = appendNew(s.Hosts, Host{name, s.source()})
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.owners)) {
+		o := s.owners[name]
+		if len(o.urls) == 0 {
+			for _, name := range o.Hosts {
+				o.urls = append(o.urls, Host{name, s.source()})
+			}
+		}
+		hosts := slices.Clone(o.urls)
+		for _, name := range o.LoginHosts {
+			if o.login {
+				hosts = append(hosts, Host{name, s.source()})
+			}
+		}
+		for _, h := range hosts {
+			if _, err := host.Parse(h.Host); err != nil {
+				return err
+			}
+			if o.used && !slices.ContainsFunc(s.Hosts, func(known Host) bool { return known.Host == h.Host }) {
+				s.Hosts = append(s.Hosts, h)
+			}
+			if o.model {
+				s.Models = appendNew(s.Models, h.Host)
+			}
+		}
+	}
+	for _, key := range s.Keys {
+		s.bindKey(key)
+	}
+	return nil
+}
+
+func (s *scan) bindKey(key *Key) {
+	why := "no host is known for it"
+	for _, o := range key.owners {
+		if o.plain {
+			why = "its server takes plain HTTP"
+			continue
+		}
+		for _, h := range o.urls {
+			key.Hosts = appendNew(key.Hosts, h.Host)
+		}
+	}
+	switch {
+	case len(key.Hosts) > 0:
+	case len(key.Variables) > 0:
+		key.Hint = fmt.Sprintf("%s; give it one with paddock vault set %s --to HOST, or pass it on with --env %[2]s", why, key.Variables[0])
+	default:
+		key.Hint = fmt.Sprintf("%s; to let the agent read it, put expose = [%q] in %s", why, key.Name,
+			filepath.Join(s.query.ConfigDir, "profiles", s.Name+".toml"))
+	}
+}

@@ -1,0 +1,140 @@
+package profile
+
+import (
+	"crypto/sha256"
+	"strings"
+)
+
+var (
+	loginText   = lazy(`^[\w.~+/=:;,@|*!-]+$`)
+	loginNumber = lazy(`^[0-9]{1,20}(\.[0-9]{1,20})?$`)
+)
+
+const maxLoginValue = 16 << 10
+
+// Logins keeps the OAuth logins in a settings file and in a run's copy of it
+// alike. A provider may revoke the old tokens when either side refreshes them.
+type Logins struct {
+	file *File
+	// seen holds each login that the user's file has had during the run. The
+	// agent may save one again from memory, after it was revoked.
+	seen map[[sha256.Size]byte]bool
+}
+
+// Logins returns nil if the file holds no login.
+func (f *File) Logins() *Logins {
+	if len(f.login) == 0 || !f.trusted || f.project {
+		return nil
+	}
+	l := &Logins{file: f, seen: map[[sha256.Size]byte]bool{}}
+	for _, fields := range l.find(f.doc) {
+		l.seen[sum(f.doc, fields, fields)] = true
+	}
+	return l
+}
+
+// field is one setting of a login, and its index in a document.
+type field struct {
+	name  string
+	index int
+}
+
+// find returns the fields of each login in doc.
+func (l *Logins) find(doc *document) map[string][]field {
+	logins := map[string][]field{}
+	for i, leaf := range doc.leaves {
+		if _, ok := match(l.file.login, leaf.path); ok {
+			login := strings.Join(leaf.path[:len(leaf.path)-1], "\x00")
+			logins[login] = append(logins[login], field{leaf.name(), i})
+		}
+	}
+	return logins
+}
+
+// lookup returns the value that fields give to name.
+func lookup(doc *document, fields []field, name string) (found leaf) {
+	for _, f := range fields {
+		if f.name == name {
+			found = doc.leaves[f.index]
+		}
+	}
+	return found
+}
+
+// sum identifies the values that fields give to the names in order.
+func sum(doc *document, fields, order []field) [sha256.Size]byte {
+	var all []byte
+	for _, f := range order {
+		all = append(all, f.name+"\x00"+lookup(doc, fields, f.name).value+"\x00"...)
+	}
+	return sha256.Sum256(all)
+}
+
+// Sync takes the run's copy, and returns new contents for it and for the user's
+// file, or nil where nothing changes. Only new tokens for a login that the user
+// has go out, and only while the user's own have not changed.
+func (l *Logins) Sync(copied []byte) (inside, outside []byte, err error) {
+	text, err := readReal(l.file.Real)
+	if err != nil {
+		return nil, nil, err
+	}
+	in, err := parse(l.file.Name, copied)
+	if err != nil {
+		return nil, nil, err
+	}
+	out, err := parse(l.file.Name, text)
+	if err != nil {
+		return nil, nil, err
+	}
+	inEdits, outEdits, inLogins := map[int]string{}, map[int]string{}, l.find(in)
+	for login, theirs := range l.find(out) {
+		ours := inLogins[login]
+		user, run := sum(out, theirs, theirs), sum(in, ours, theirs)
+		switch {
+		case user == run:
+		case l.seen[user] && !l.seen[run]:
+			carry(in, ours, out, theirs, outEdits)
+		default:
+			l.seen[run] = true
+			carry(out, theirs, in, ours, inEdits)
+		}
+		l.seen[user] = true
+	}
+	if len(inEdits) > 0 {
+		if inside, err = in.edit(inEdits); err != nil {
+			return nil, nil, err
+		}
+	}
+	if len(outEdits) > 0 {
+		// Parsing blanked the comments, which the user's file must keep.
+		mark := text[:len(text)-len(out.text)]
+		out.text = text[len(mark):]
+		if outside, err = out.edit(outEdits); err != nil {
+			return nil, nil, err
+		}
+		outside = append([]byte(string(mark)), outside...)
+	}
+	return inside, outside, nil
+}
+
+// carry adds the edits that copy one login, unless it is not whole and well formed.
+func carry(from *document, source []field, to *document, target []field, edits map[int]string) {
+	changes := map[int]string{}
+	for _, f := range target {
+		old, next := to.leaves[f.index], lookup(from, source, f.name)
+		valid := loginNumber()
+		if old.isText {
+			valid = loginText()
+		}
+		switch {
+		case next.value == old.value:
+		case next.isText != old.isText || len(next.value) > maxLoginValue || !valid.MatchString(next.value):
+			return
+		default:
+			changes[f.index] = next.value
+		}
+	}
+	for index, value := range changes {
+		edits[index] = value
+	}
+}

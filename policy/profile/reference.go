@@ -1,0 +1,92 @@
+package profile
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+var (
+	envReference  = lazy(`\{env:([^}]+)\}`)
+	fileReference = lazy(`\{file:(?:\{env:[^}]+\}|[^}])+\}`)
+	bareReference = lazy(`":\s*\{env:[^}]+\}`)
+	bareValue     = lazy(`^":\s*(?:true|false|[0-9.]+)$`)
+	// shellReference is how the other agents name a variable in a setting.
+	shellReference = lazy(`^\$\{?([A-Z_][A-Z0-9_]*)(?::-)?\}?$`)
+)
+
+// include does what the agent would with {file:PATH}, whose files a run cannot
+// see, and with {env:NAME} for a number or a boolean, which may have no quotes.
+func (a *Agent) include(file *File, text []byte, dir string) ([]byte, error) {
+	var out []byte
+	var failed error
+	for line := range bytes.Lines(text) {
+		line = bareReference().ReplaceAllFunc(line, func(found []byte) []byte {
+			if value := a.substitute(string(found)); bareValue().MatchString(value) {
+				return []byte(value)
+			}
+			return found
+		})
+		if file.trusted && !file.project && !bytes.HasPrefix(bytes.TrimSpace(line), []byte("//")) {
+			line = fileReference().ReplaceAllFunc(line, func(reference []byte) []byte {
+				path := a.substitute(string(reference[len("{file:") : len(reference)-1]))
+				if strings.HasPrefix(path, "~/") {
+					path = a.expand(path)
+				}
+				_, content, err := a.read(below(dir, path))
+				if errors.Is(err, fs.ErrNotExist) {
+					return reference // for the agent to report
+				}
+				failed = errors.Join(failed, err)
+				value := strings.TrimSpace(strings.TrimPrefix(string(content), bom))
+				file.included = append(file.included, value)
+				a.facts = appendNew(a.facts, Fact{"agent", "settings include " + path, file.Path})
+				// The agent does not look for references in what it includes.
+				quoted := strings.ReplaceAll(quote(value), "{", `\u007b`)
+				return []byte(quoted[1 : len(quoted)-1])
+			})
+		}
+		out = append(out, line...)
+	}
+	return out, failed
+}
+
+// substitute replaces each {env:NAME} in value.
+func (a *Agent) substitute(value string) string {
+	return envReference().ReplaceAllStringFunc(value, func(reference string) string {
+		return a.environ[reference[len("{env:"):len(reference)-1]]
+	})
+}
+
+// variables lists those that a value refers to.
+func (s *scan) variables(file *File, l leaf) (names []string) {
+	if !file.trusted || !strings.ContainsAny(l.value, "{$") {
+		return nil
+	}
+	for _, found := range append(envReference().FindAllStringSubmatch(l.value, -1),
+		shellReference().FindAllStringSubmatch(authScheme().ReplaceAllString(l.value, ""), -1)...) {
+		names = append(names, found[1])
+	}
+	return names
+}
+
+// addPath shows the run a file or glob that a setting names outside the agent's folders.
+func (s *scan) addPath(file *File, i int) {
+	value := strings.TrimPrefix(s.substitute(file.doc.leaves[i].value), "file://")
+	if !strings.HasPrefix(value, "/") && !strings.HasPrefix(value, "~/") {
+		return
+	}
+	path := s.expand(value)
+	if slices.ContainsFunc(s.Folders, func(f *Folder) bool { return f.File == "" && within(f.Source, path) }) {
+		return
+	}
+	matches, _ := filepath.Glob(path)
+	for _, found := range matches {
+		if !s.private(found) && s.allowRead(found) && strings.HasPrefix(value, "~/") {
+			file.paths[i] = path // HOME may be another folder inside
+		}
+	}
+}
