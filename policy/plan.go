@@ -4,7 +4,11 @@
 // value and package sandbox enforces it, so the two cannot disagree.
 package policy
 
-import "time"
+import (
+	"time"
+
+	"paddock/policy/gitconfig"
+)
 
 // Walls names how the kernel confines a run.
 type Walls string
@@ -44,18 +48,33 @@ type Thread struct {
 	Dir string `json:"-"`
 	// Home is the thread's own home folder, inside Dir.
 	Home string `json:"-"`
+	// Config is the file of the thread's own settings, which need not exist.
+	Config string `json:"-"`
+}
+
+// Link is a symbolic link on the way to a granted path.
+type Link struct {
+	Path   string `json:"path"`
+	Target string `json:"target"`
+}
+
+// Fact is something that "paddock explain" says beyond the plan's own fields.
+type Fact struct {
+	Topic  string `json:"topic"`
+	Value  string `json:"value"`
+	Source string `json:"source,omitempty"`
 }
 
 // Secret is a [secrets.NAME] table: a grant whose value is never stored.
 type Secret struct {
-	Name   string   `json:"name"`
-	From   string   `json:"from"`
-	For    []string `json:"for,omitempty"`
-	To     []string `json:"to,omitempty"`
-	AsFile bool     `json:"as_file,omitempty"`
-	Writes bool     `json:"writes,omitempty"`
-	NoAsk  bool     `json:"no_ask,omitempty"`
-	Source string   `json:"source"`
+	Name   string   `json:"name" toml:"-"`
+	From   string   `json:"from" toml:"from"`
+	For    []string `json:"for,omitempty" toml:"for,omitempty"`
+	To     []string `json:"to,omitempty" toml:"to,omitempty"`
+	AsFile bool     `json:"as_file,omitempty" toml:"as-file,omitempty"`
+	Writes bool     `json:"writes,omitempty" toml:"writes,omitempty"`
+	NoAsk  bool     `json:"no_ask,omitempty" toml:"no-ask,omitempty"`
+	Source string   `json:"source" toml:"-"`
 }
 
 // Budget bounds the whole process tree. Zero means no bound.
@@ -81,17 +100,26 @@ type Plan struct {
 	RW     []Item `json:"rw"`
 	RO     []Item `json:"ro"`
 	System []Item `json:"system"`
+	// Sealed are files and folders inside System that the run must not read.
+	Sealed []Item `json:"sealed,omitempty"`
+	// Links lie outside the granted paths, and lead to them under the names that
+	// the user knows them by. A view built from mounts needs them too.
+	Links []Link `json:"-"`
 	// Hide, Show and Guard are globs. One with no slash matches a name at any
 	// depth; one with a slash is relative to each folder, unless it is absolute.
 	Hide  []Item `json:"hide"`
 	Show  []Item `json:"show"`
 	Guard []Item `json:"guard"`
-	// Env is the run's environment as NAME=VALUE. Values are never printed.
+	// Env holds the variables for the run as NAME=VALUE; see [Plan.Environ].
+	// Values are never printed.
 	Env []Item `json:"-"`
 
 	AskTimeout time.Duration `json:"ask_timeout"`
 	YoloFor    time.Duration `json:"yolo_for,omitempty"`
 	Approver   string        `json:"approver,omitempty"`
+
+	// Repos are the repositories of the thread's folders.
+	Repos []gitconfig.Repo `json:"-"`
 
 	Net     Net      `json:"net"`
 	Hosts   []Item   `json:"hosts"`
@@ -104,4 +132,12 @@ type Plan struct {
 	Patch     string `json:"patch,omitempty"`
 	Report    string `json:"report,omitempty"`
 	Budget    Budget `json:"budget"`
+
+	// Chosen gives each single-valued setting that is not at its default, under
+	// its flag's name, with its source.
+	Chosen []Fact `json:"chosen,omitempty"`
+	// Untrusted are the files that would allow more after "paddock trust".
+	Untrusted []Untrusted `json:"untrusted,omitempty"`
+	// Notes are lines to show the user before the run.
+	Notes []string `json:"notes,omitempty"`
 }

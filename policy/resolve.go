@@ -2,53 +2,356 @@ package policy
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
 	"os"
-	"strings"
+	"path/filepath"
+	"slices"
+	"strconv"
 	"time"
+
+	"paddock/policy/files"
+	"paddock/policy/host"
+	"paddock/policy/text"
 )
 
-// Resolve lays flags over the other layers of configuration.
+const builtIn = files.BuiltIn
+
+// resolver builds one plan.
+type resolver struct {
+	*Plan
+	limits offLimits
+	layers []layer
+}
+
+// Resolve lays flags over the other layers of configuration. From the lowest
+// up, those are the defaults, the agent's profile, the user's config.toml, the
+// thread's, each folder's paddock.toml, and the file that flags.Policy names.
+// Lists add up, and of a single value the highest wins.
 func Resolve(flags Settings) (*Plan, error) {
 	dirs, err := UserDirs()
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Command: flags.Command, Dirs: dirs, Walls: cmp.Or(flags.Walls, Auto), Net: cmp.Or(flags.Net, NetList), AskTimeout: 30 * time.Minute}
-	if p.Dir, err = realPath(flags.Dir); err != nil {
+	r := &resolver{limits: dirs.offLimits(), Plan: &Plan{
+		Command: flags.Command, Dirs: dirs, Walls: Auto, Net: NetList, AskTimeout: 30 * time.Minute,
+		Hide: items(files.Hidden(), builtIn), Guard: items(files.Guarded(), builtIn),
+	}}
+	if r.Dir, err = workingDir(flags.Dir); err != nil {
 		return nil, err
 	}
-	if p.Thread, err = FindThread(dirs, flags.Thread, p.Dir); err != nil {
+	given := []layer{{Settings: flags, base: r.Dir, given: true}}
+	if flags.Policy != "" {
+		l, err := r.policyLayer(flags.Policy)
+		if err != nil {
+			return nil, err
+		}
+		given = slices.Insert(given, 0, l)
+	}
+	if r.Thread, err = FindThread(dirs, cmp.Or(flags.Thread, given[0].Thread), r.Dir); err != nil {
 		return nil, err
 	}
-	p.RW = []Item{{p.Thread.Folders[0], "thread"}}
-	for list, paths := range map[*[]Item][]string{&p.RW: flags.RW, &p.RO: flags.RO} {
-		for _, path := range paths {
-			if path, err = realPath(path); err != nil {
-				return nil, err
-			}
-			*list = append(*list, Item{path, "flag"})
-		}
+	r.addSystem(r.limits.private)
+	r.addLauncherEnv()
+	if err := r.addThreadFolders(); err != nil {
+		return nil, err
 	}
-	for _, path := range strings.Fields("/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix /sys") {
-		if _, err := os.Stat(path); err == nil {
-			p.System = append(p.System, Item{path, "built-in"})
-		}
+	if err := r.addLayers(given); err != nil {
+		return nil, err
 	}
-	for _, name := range append(strings.Fields("PATH HOME TERM LANG USER SHELL"), flags.Env...) {
-		if value, ok := os.LookupEnv(name); ok {
-			p.Env = append(p.Env, Item{name + "=" + value, "built-in"})
-		} else if strings.Contains(name, "=") {
-			p.Env = append(p.Env, Item{name, "--env"})
-		}
-	}
-	for _, host := range flags.Host {
-		p.Hosts = append(p.Hosts, Item{host, "--host"})
-	}
-	return p, nil
+	r.addToolchains(r.limits)
+	r.settle()
+	return r.Plan, nil
 }
 
-// Prepare creates what a run of the plan needs on disk: the thread's folder and
-// home. Call it before the run starts.
-func (p *Plan) Prepare() error {
-	return os.MkdirAll(p.Thread.Home, 0o700)
+func (r *resolver) addThreadFolders() error {
+	for _, folder := range r.Thread.Folders {
+		if r.Thread.Named() {
+			if err := r.checkStoredFolder(folder); err != nil {
+				return err
+			}
+		}
+		r.RW = append(r.RW, Item{folder, "thread"})
+	}
+	for _, folder := range r.Thread.Folders {
+		r.addGitFolder(folder)
+	}
+	return nil
+}
+
+// checkStoredFolder makes sure that a folder is still what the user named.
+func (r *resolver) checkStoredFolder(folder string) error {
+	real, _, err := follow(folder)
+	if err == nil && real != folder {
+		err = fmt.Errorf("%q now leads to %q", folder, real)
+	}
+	if err != nil {
+		return &Refusal{
+			Err:  fmt.Errorf("thread %s: %w", r.Thread.Name, err),
+			Hint: "put the folder back, or remove the thread: paddock thread rm " + r.Thread.Name,
+		}
+	}
+	return r.limits.checkThread(folder)
+}
+
+func (r *resolver) addLayers(given []layer) error {
+	project := r.Thread.Folders[0]
+	standing := [][2]string{{filepath.Join(r.Dirs.Config, "config.toml"), project}, {r.Thread.Config, project}}
+	for _, folder := range r.Thread.Folders {
+		standing = append(standing, [2]string{filepath.Join(folder, ProjectFile), folder})
+	}
+	for _, s := range standing {
+		l, err := r.standingLayer(s[0], s[1])
+		if err == nil {
+			err = r.apply(l)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, l := range given {
+		if err := r.apply(l); err != nil {
+			return err
+		}
+	}
+	if file := given[0].file; file != "" {
+		r.guardFile(file, "--policy")
+	}
+	return nil
+}
+
+func (r *resolver) apply(l layer) error {
+	r.layers = append(r.layers, l)
+	r.applyValues(l)
+	for _, port := range l.Publish {
+		if !slices.Contains(r.Publish, port.Value) {
+			r.Publish = append(r.Publish, port.Value)
+		}
+	}
+	checked := func(list *[]Item, check func(string) error) func(value, source string) error {
+		return func(value, source string) error {
+			*list = append(*list, Item{value, source})
+			return check(value)
+		}
+	}
+	for _, list := range []struct {
+		key    string
+		values []string
+		add    func(value, source string) error
+	}{
+		{"rw", l.RW, func(path, source string) error { return r.addPath(l, "rw", path, source) }},
+		{"ro", l.RO, func(path, source string) error { return r.addPath(l, "ro", path, source) }},
+		{"socket", l.Socket, func(path, source string) error { return r.addPath(l, "socket", path, source) }},
+		{"hide", r.expandGlobs(l.Hide), checked(&r.Hide, files.Check)},
+		{"show", r.expandGlobs(l.Show), checked(&r.Show, files.Check)},
+		{"host", l.Host, checked(&r.Hosts, checkHost)},
+		{"env", l.Env, r.addEnv},
+	} {
+		for _, value := range list.values {
+			if err := list.add(value, l.source(list.key)); err != nil {
+				return l.blame(list.key, err)
+			}
+		}
+	}
+	return r.addSecrets(l)
+}
+
+func checkHost(pattern string) error {
+	_, err := host.Parse(pattern)
+	return err
+}
+
+// expandGlobs expands "~/" in globs, which no shell does inside quotes or TOML.
+func (r *resolver) expandGlobs(globs []string) []string {
+	globs = slices.Clone(globs)
+	for i, glob := range globs {
+		if len(glob) > 1 && glob[:2] == "~/" {
+			globs[i] = files.Literal(r.limits.home) + glob[1:]
+		}
+	}
+	return globs
+}
+
+// applyValues takes the layer's single-valued settings.
+func (r *resolver) applyValues(l layer) {
+	choose := func(key, value string) {
+		r.Chosen = slices.DeleteFunc(r.Chosen, func(fact Fact) bool { return fact.Topic == key })
+		r.Chosen = append(r.Chosen, Fact{key, value, l.source(key)})
+	}
+	if l.Walls != "" {
+		r.Walls = l.Walls
+		choose("walls", string(l.Walls))
+	}
+	if l.Net != "" {
+		r.Net = l.Net
+		choose("net", string(l.Net))
+	}
+	if l.Agent != "" {
+		choose("agent", l.Agent)
+	}
+	if l.Approver != nil {
+		r.Approver = *l.Approver
+		choose("approver", r.Approver)
+	}
+	for _, v := range []struct {
+		key  string
+		from *bool
+		to   *bool
+	}{{"push", l.Push, &r.Push}, {"throwaway", l.Throwaway, &r.Throwaway}} {
+		if v.from != nil {
+			*v.to = *v.from
+			choose(v.key, strconv.FormatBool(*v.to))
+		}
+	}
+	for _, v := range []struct {
+		key, from string
+		to        *string
+	}{{"patch", l.Patch, &r.Patch}, {"report", l.Report, &r.Report}} {
+		if v.from != "" {
+			*v.to = filepath.Clean(r.Dirs.Abs(l.base, v.from))
+			choose(v.key, *v.to)
+		}
+	}
+	for _, v := range []struct {
+		key  string
+		from *Duration
+		to   *time.Duration
+	}{{"ask-timeout", l.AskTimeout, &r.AskTimeout}, {"yolo-for", l.YoloFor, &r.YoloFor}, {"max-duration", l.MaxDuration, &r.Budget.Duration}} {
+		if v.from != nil {
+			*v.to = v.from.Value
+			choose(v.key, v.to.String())
+		}
+	}
+	for _, v := range []struct {
+		key  string
+		from *Count
+		to   *int
+	}{{"max-procs", l.MaxProcs, &r.Budget.Procs}, {"max-requests", l.MaxRequests, &r.Budget.Requests}} {
+		if v.from != nil {
+			*v.to = v.from.Value
+			choose(v.key, strconv.Itoa(*v.to))
+		}
+	}
+	if l.MaxMemory != nil {
+		r.Budget.Memory = l.MaxMemory.Value
+		choose("max-memory", l.MaxMemory.String())
+	}
+}
+
+// addPath grants a path of the layer's rw, ro or socket.
+func (r *resolver) addPath(l layer, key, path, source string) error {
+	if path == "" {
+		return errors.New("the path is empty")
+	}
+	real, links, err := r.locate(r.Dirs.Abs(l.base, path))
+	if planted, ok := errors.AsType[*plantedError](err); ok {
+		return &Refusal{Err: err, Hint: fmt.Sprintf("if that is what you mean, name it: --%s %s", key, text.Quote(planted.real))}
+	}
+	if errors.Is(err, fs.ErrNotExist) && !l.given {
+		r.note("%s: skipping %s %q, which does not exist", l.file, key, path)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	check := r.limits.checkRead
+	if key == "rw" {
+		check = r.limits.check
+	}
+	if err := check(real); err != nil {
+		return &Refusal{Err: err, Hint: fmt.Sprintf("name just what the run needs, with one --%s for each", key)}
+	}
+	info, err := os.Stat(real)
+	if err != nil {
+		return err
+	}
+	r.Links = append(r.Links, links...)
+	switch socket := info.Mode().Type() == fs.ModeSocket; {
+	case socket && key == "socket":
+		r.Sockets = append(r.Sockets, Item{real, source})
+	case socket:
+		return &Refusal{Err: fmt.Errorf("%q is a socket", real), Hint: "to let the run connect to it: --socket " + text.Quote(real)}
+	case key == "socket":
+		return fmt.Errorf("%q is not a socket", real)
+	default:
+		r.grantPath(real, source, key == "rw")
+	}
+	return nil
+}
+
+// grantPath grants real, all but Paddock's own folders. A path that is named
+// twice gets what was said last.
+func (r *resolver) grantPath(real, source string, write bool) {
+	parts := Without(real, r.limits.private)
+	if write && !slices.Equal(parts, []string{real}) {
+		r.note("%s holds paddock's own files: the run gets what is beside them, and can add nothing there", real)
+	}
+	for _, part := range parts {
+		same := func(item Item) bool { return item.Value == part }
+		r.RO = slices.DeleteFunc(r.RO, same)
+		if !write {
+			r.RO = append(r.RO, Item{part, source})
+		} else if !slices.ContainsFunc(r.RW, same) {
+			r.RW = append(r.RW, Item{part, source})
+		}
+	}
+}
+
+func (r *resolver) addSecrets(l layer) error {
+	for _, name := range slices.Sorted(maps.Keys(l.Secrets)) {
+		secret := l.Secrets[name]
+		secret.Name, secret.Source = name, l.file
+		if secret.From != "env" {
+			return l.blame("secrets."+name, errors.New(`want from = "env"; other secrets belong in the vault: paddock vault set`))
+		}
+		for _, to := range secret.To {
+			if err := checkHost(to); err != nil {
+				return l.blame("secrets."+name, err)
+			}
+		}
+		r.Secrets = slices.DeleteFunc(r.Secrets, func(s Secret) bool { return s.Name == name })
+		r.Secrets = append(r.Secrets, secret)
+	}
+	return nil
+}
+
+// settle removes what the finished lists say twice, and makes sure that the run
+// starts in a folder that it can see.
+func (r *resolver) settle() {
+	r.RW = slices.DeleteFunc(r.RW, func(rw Item) bool {
+		return slices.ContainsFunc(r.RO, func(ro Item) bool { return ro.Value == rw.Value })
+	})
+	for _, item := range r.RO {
+		// Landlock cannot take away a right inside a writable folder.
+		r.guardFile(item.Value, item.Source)
+	}
+	slices.SortFunc(r.Links, func(a, b Link) int { return cmp.Compare(a.Path, b.Path) })
+	r.Links = slices.DeleteFunc(slices.Compact(r.Links), func(link Link) bool { return r.Sees(link.Path) })
+	if !holds(r.RW, r.Dir) && !holds(r.RO, r.Dir) {
+		r.Dir = r.Thread.Folders[0]
+	}
+}
+
+// Sees reports whether path, which is real, lies in one of the plan's folders.
+func (p *Plan) Sees(path string) bool {
+	return holds(p.RW, path) || holds(p.RO, path) || holds(p.System, path)
+}
+
+func items(values []string, source string) []Item {
+	list := make([]Item, len(values))
+	for i, value := range values {
+		list[i] = Item{value, source}
+	}
+	return list
+}
+
+// Globs converts Hide, Show or Guard for package files.
+func Globs(list []Item) []files.Glob {
+	globs := make([]files.Glob, len(list))
+	for i, item := range list {
+		globs[i] = files.Glob(item)
+	}
+	return globs
 }

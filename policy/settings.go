@@ -126,12 +126,14 @@ func (s *Size) UnmarshalText(text []byte) error {
 }
 
 // MarshalText is the reverse of UnmarshalText.
-func (s Size) MarshalText() ([]byte, error) {
+func (s Size) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+func (s Size) String() string {
 	n, unit := s.Value, ""
 	for i := 0; n != 0 && n%1024 == 0 && i < len(sizeUnits); i++ {
 		n, unit = n/1024, sizeUnits[i:i+1]
 	}
-	return []byte(strconv.FormatInt(n, 10) + unit), nil
+	return strconv.FormatInt(n, 10) + unit
 }
 
 // UnmarshalText reads one of the kinds of walls.

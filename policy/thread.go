@@ -1,35 +1,267 @@
 package policy
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"paddock/policy/store"
+	"paddock/policy/text"
 )
 
+// formatVersion is that of every file which this package stores.
+const formatVersion = 1
+
+// storedThread is thread.json. A default thread gets one at its first run.
+type storedThread struct {
+	Version int      `json:"version"`
+	Name    string   `json:"name"`
+	Folders []string `json:"folders"`
+	// Git says that the folder was the top of a work tree.
+	Git bool `json:"git,omitempty"`
+}
+
 // FindThread returns the thread called name or, if name is empty, the default
-// one for the directory dir.
+// one for the directory dir: the git work tree around it, or else dir itself.
 func FindThread(dirs Dirs, name, dir string) (Thread, error) {
-	dir, err := realPath(dir)
+	if name != "" {
+		return namedThread(dirs, name)
+	}
+	dir, err := workingDir(dir)
 	if err != nil {
 		return Thread{}, err
 	}
-	for top := dir; top != "/"; top = filepath.Dir(top) {
-		if _, err := os.Lstat(filepath.Join(top, ".git")); err == nil {
-			dir = top
-			break
+	tops := dirs.offLimits()
+	for top := dir; tops.check(top) == nil; top = filepath.Dir(top) {
+		// A run that removes .git must not hand the next one an outer repository.
+		thread := dirs.defaultThread(top)
+		if stored, _ := readThread(thread.definition()); stored.Git || exists(filepath.Join(top, ".git")) {
+			return thread, tops.checkThread(top)
 		}
 	}
-	sum := sha256.Sum256([]byte(dir))
-	id := hex.EncodeToString(sum[:8])
-	state := filepath.Join(dirs.State, "threads", id)
-	return Thread{Name: filepath.Base(dir), ID: id, Folders: []string{dir}, Dir: state, Home: filepath.Join(state, "home")}, nil
+	return dirs.defaultThread(dir), tops.checkThread(dir)
 }
 
-func realPath(path string) (string, error) {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
+func workingDir(dir string) (string, error) {
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		dir, _, err = follow(dir)
 	}
-	return filepath.EvalSymlinks(path)
+	if err != nil {
+		return "", fmt.Errorf("find the current directory: %w", err)
+	}
+	return dir, nil
+}
+
+func (d Dirs) thread(id, name string, folders []string) Thread {
+	dir := filepath.Join(d.State, "threads", id)
+	return Thread{
+		Name: name, ID: id, Folders: folders,
+		Dir: dir, Home: filepath.Join(dir, "home"),
+		Config: filepath.Join(d.Data, "threads", id, "config.toml"),
+	}
+}
+
+// defaultThread gives a folder an ID with a dot, which no chosen name has.
+func (d Dirs) defaultThread(folder string) Thread {
+	name := filepath.Base(folder)
+	safe := strings.Map(func(r rune) rune {
+		if isNameRune(r) {
+			return r
+		}
+		return '_'
+	}, name)
+	safe = cmp.Or(strings.TrimLeft(safe[:min(len(safe), 24)], "-"), "_")
+	return d.thread(safe+"."+digest(folder)[:16], name, []string{folder})
+}
+
+func isNameRune(r rune) bool {
+	return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || r == '-' || r == '_'
+}
+
+func checkThreadName(name string) error {
+	if name == "" || len(name) > 64 || name[0] == '-' || strings.TrimFunc(name, isNameRune) != "" {
+		return fmt.Errorf("%q cannot name a thread: use up to 64 letters, digits, - and _", text.Clip(name, 80))
+	}
+	return nil
+}
+
+func (t Thread) definition() string { return filepath.Join(filepath.Dir(t.Config), "thread.json") }
+
+// Named reports whether the user made the thread, with [NewThread].
+func (t Thread) Named() bool { return t.ID == t.Name }
+
+// namedThread also takes the ID of a default thread.
+func namedThread(dirs Dirs, name string) (Thread, error) {
+	stem, sum, _ := strings.Cut(name, ".")
+	if stem == "" || checkThreadName(stem+sum) != nil {
+		return Thread{}, checkThreadName(name)
+	}
+	stored, err := readThread(dirs.thread(name, name, nil).definition())
+	if errors.Is(err, fs.ErrNotExist) {
+		return Thread{}, &Refusal{
+			Err:  fmt.Errorf("there is no thread %q", name),
+			Hint: fmt.Sprintf("make it: paddock thread new %s FOLDER...\nor see those there are: paddock thread list", name),
+		}
+	}
+	return dirs.thread(name, stored.Name, stored.Folders), err
+}
+
+func readThread(path string) (stored storedThread, err error) {
+	if err = readStored(path, &stored); err == nil && len(stored.Folders) == 0 {
+		err = fmt.Errorf("%q names no folder", path)
+	}
+	return stored, err
+}
+
+// readStored reads a JSON file of Paddock's own, unless a later release wrote it.
+func readStored[T any](path string, into *T) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	var head struct{ Version int }
+	if err := json.Unmarshal(data, &head); err != nil {
+		return fmt.Errorf("read %q: %w", path, err)
+	}
+	if err := store.CheckVersion(path, head.Version, formatVersion); err != nil {
+		return err
+	}
+	return json.Unmarshal(data, into)
+}
+
+func writeStored[T any](path string, value T) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return store.Write(path, append(data, '\n'))
+}
+
+// NewThread stores a thread of the given folders. The first is the project.
+func NewThread(dirs Dirs, name string, folders []string) (Thread, error) {
+	if err := checkThreadName(name); err != nil {
+		return Thread{}, err
+	}
+	here, err := workingDir(".")
+	if err != nil {
+		return Thread{}, err
+	}
+	thread := dirs.thread(name, name, nil)
+	for _, folder := range folders {
+		real, _, err := (&Plan{Dirs: dirs}).locate(dirs.Abs(here, folder))
+		if err == nil {
+			err = dirs.offLimits().checkThread(real)
+		}
+		if err != nil {
+			return Thread{}, err
+		}
+		if !slices.Contains(thread.Folders, real) {
+			thread.Folders = append(thread.Folders, real)
+		}
+	}
+	lock, err := dirs.lockThreads()
+	if err != nil {
+		return Thread{}, err
+	}
+	defer lock.Close()
+	if exists(thread.definition()) {
+		return Thread{}, &Refusal{Err: fmt.Errorf("there is a thread %q already", name), Hint: "remove it first: paddock thread rm " + name}
+	}
+	return thread, writeStored(thread.definition(), storedThread{Version: formatVersion, Name: name, Folders: thread.Folders})
+}
+
+func (d Dirs) lockThreads() (*os.File, error) {
+	return store.Lock(filepath.Join(d.Data, "threads.lock"))
+}
+
+// Threads lists the named threads, and the default ones that have had a run.
+func Threads(dirs Dirs) ([]Thread, error) {
+	var threads []Thread
+	for _, entry := range list(filepath.Join(dirs.Data, "threads")) {
+		stored, err := readThread(dirs.thread(entry.Name(), "", nil).definition())
+		if err == nil {
+			threads = append(threads, dirs.thread(entry.Name(), stored.Name, stored.Folders))
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return threads, nil
+}
+
+// RemoveThread deletes a thread's settings, home and history. Its folders stay.
+func RemoveThread(thread Thread) error {
+	if err := os.RemoveAll(thread.Dir); errors.Is(err, fs.ErrPermission) {
+		// Go's module cache, for one, is made of read-only folders.
+		err = filepath.WalkDir(thread.Dir, func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.IsDir() {
+				err = os.Chmod(path, 0o700)
+			}
+			return err
+		})
+		if err := errors.Join(err, os.RemoveAll(thread.Dir)); err != nil {
+			return err
+		}
+	} else if err != nil {
+		return err
+	}
+	return os.RemoveAll(filepath.Dir(thread.Config))
+}
+
+// EditThread changes the thread's own layer of configuration. Comments in the
+// file are not kept.
+func EditThread(dirs Dirs, thread Thread, edit func(*Settings)) error {
+	lock, err := dirs.lockThreads()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	data, err := os.ReadFile(thread.Config)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	settings, err := parseSettings(thread.Config, data)
+	if err != nil {
+		return err
+	}
+	edit(&settings)
+	if data, err = toml.Marshal(settings); err != nil {
+		return err
+	}
+	return store.Write(thread.Config, data)
+}
+
+// Prepare creates the thread's home, and notes which folders a run could write,
+// so that later plans distrust the links in them. Call it before the run starts.
+func (p *Plan) Prepare() error {
+	if err := os.MkdirAll(p.Thread.Home, 0o700); err != nil {
+		return err
+	}
+	for _, item := range p.RW {
+		if mark := p.Dirs.markOf(item.Value); !exists(mark) {
+			if err := store.WriteCache(mark, nil); err != nil {
+				return err
+			}
+		}
+	}
+	if p.Thread.Named() {
+		return nil
+	}
+	git := exists(filepath.Join(p.Thread.Folders[0], ".git"))
+	if stored, err := readThread(p.Thread.definition()); err == nil && (stored.Git || !git) {
+		return nil
+	}
+	data, err := json.Marshal(storedThread{formatVersion, p.Thread.Name, p.Thread.Folders, git})
+	if err != nil {
+		return err
+	}
+	return store.WriteCache(p.Thread.definition(), data)
 }

@@ -1,0 +1,54 @@
+package policy
+
+import (
+	"path/filepath"
+	"strings"
+
+	"paddock/policy/gitconfig"
+)
+
+// addGitFolder makes the repository of a linked worktree or a submodule
+// writable, since a commit goes there.
+//
+// The .git file that names it lies where a run can write, and could name any
+// repository of the user's. So the repository must name the folder in return.
+func (r *resolver) addGitFolder(folder string) {
+	repo, ok := gitconfig.At(folder)
+	if !ok {
+		return
+	}
+	gitDir, common := realPath(repo.GitDir), realPath(repo.CommonDir)
+	if Within(folder, gitDir) && Within(folder, common) {
+		r.Repos = append(r.Repos, repo)
+		return
+	}
+	if !Within(common, gitDir) || r.limits.checkThread(common) != nil ||
+		!exists(filepath.Join(common, "HEAD")) || !exists(filepath.Join(common, "objects")) {
+		return
+	}
+	// "git init --separate-git-dir" leaves no way back, so the user must vouch.
+	file, claim := filepath.Join(folder, ".git"), []byte("repository: "+common+"\n")
+	if !pointsBack(repo, gitDir, common) && !holds(r.RW, common) && !r.approved(file, claim) {
+		r.distrust(file, claim, "the run does not get the repository that it names, "+common)
+		return
+	}
+	if !holds(r.RW, common) {
+		r.RW = append(r.RW, Item{common, "git"})
+	}
+	_, links, _ := follow(repo.GitDir)
+	r.Links = append(r.Links, links...)
+	r.Repos = append(r.Repos, repo)
+}
+
+// pointsBack reports whether the repository at common has repo's work tree on record.
+func pointsBack(repo gitconfig.Repo, gitDir, common string) bool {
+	if gitDir != common {
+		back, err := readBounded(filepath.Join(gitDir, "gitdir"), true)
+		named := gitconfig.Pointer(gitDir, strings.TrimSpace(string(back)))
+		return err == nil && filepath.Dir(gitDir) == filepath.Join(common, "worktrees") &&
+			filepath.Base(named) == ".git" && realPath(filepath.Dir(named)) == repo.WorkTree
+	}
+	config, err := repo.Config()
+	tree := config.Get("core.worktree")
+	return err == nil && tree != "" && realPath(gitconfig.Pointer(gitDir, tree)) == repo.WorkTree
+}

@@ -1,0 +1,222 @@
+package policy
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/pelletier/go-toml/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"paddock/policy/files"
+	"paddock/policy/text"
+)
+
+const (
+	// ProjectFile is the name of a project's own layer.
+	ProjectFile = "paddock.toml"
+	maxConfig   = 1 << 20
+)
+
+// layer is settings and where they came from.
+type layer struct {
+	Settings
+	// file is empty for the flags.
+	file string
+	// base is where relative paths start.
+	base string
+	// given says that the layer was given for this very run, so that a path in it
+	// must exist. Standing configuration may name what is not always there.
+	given bool
+}
+
+// source names the origin of the layer's value for key.
+func (l layer) source(key string) string {
+	if l.file == "" {
+		return "--" + key
+	}
+	return l.file
+}
+
+// blame says which setting err is about.
+func (l layer) blame(key string, err error) error {
+	if l.file == "" {
+		return fmt.Errorf("--%s: %w", key, err)
+	}
+	return fmt.Errorf("%s: %s: %w", l.file, key, err)
+}
+
+// parseSettings reads TOML. Its errors give a line and never quote a value.
+func parseSettings(file string, data []byte) (Settings, error) {
+	var settings Settings
+	reader := transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(transform.Nop))
+	err := toml.NewDecoder(reader).DisallowUnknownFields().Decode(&settings)
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		line, _ := unknown.Errors[0].Position()
+		return settings, &Refusal{
+			Err:  fmt.Errorf("%s:%d: unknown key %q", file, line, text.Clip(strings.Join(unknown.Errors[0].Key(), "."), 80)),
+			Hint: "keys are the flags' names, as in: max-duration = \"20m\"; they go above any [secrets.NAME] table",
+		}
+	}
+	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := bad.Position()
+		why := strings.TrimPrefix(bad.Error(), "toml: ")
+		if strings.Contains(why, "cannot decode") || strings.Contains(why, "cannot store") {
+			why = `wrong kind of value: write a list as ["a", "b"], text as "a", a switch as true or false`
+		}
+		return settings, fmt.Errorf("%s:%d: %s", file, line, why)
+	}
+	if err != nil {
+		return settings, fmt.Errorf("%s: %w", file, err)
+	}
+	return settings, nil
+}
+
+// readBounded reads a file of at most maxConfig bytes. Where a run may have
+// put it, it must be a plain file: a FIFO would hold the launch for ever.
+func readBounded(path string, plain bool) ([]byte, error) {
+	flags := os.O_RDONLY
+	if plain {
+		flags |= syscall.O_NONBLOCK | syscall.O_NOFOLLOW
+	}
+	file, err := os.OpenFile(path, flags, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || plain && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%q is not a plain file", path)
+	}
+	data, err := io.ReadAll(io.LimitReader(file, maxConfig+1))
+	if len(data) > maxConfig {
+		return nil, fmt.Errorf("%q is over 1 MiB", path)
+	}
+	return data, err
+}
+
+// policyLayer reads the file that --policy names, which may be a pipe.
+func (p *Plan) policyLayer(path string) (layer, error) {
+	path = p.Dirs.Abs(p.Dir, path)
+	_, written := p.writtenIn(realPath(path))
+	if written {
+		path = realPath(path)
+	}
+	data, err := readBounded(path, written)
+	if err != nil {
+		return layer{}, fmt.Errorf("--policy: %w", err)
+	}
+	l := layer{file: filepath.Clean(path), base: p.Dir, given: true}
+	l.Settings, err = parseSettings(l.file, data)
+	return l, err
+}
+
+// standingLayer reads a config file, if it is there. The file only tightens if
+// it is a project's, or a run could have written it, until the user trusts it.
+func (p *Plan) standingLayer(file, base string) (layer, error) {
+	l := layer{file: file, base: base}
+	if !exists(file) {
+		return l, nil
+	}
+	real, _, err := p.locate(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%q is a link that leads nowhere", file)
+	}
+	if err != nil {
+		return l, err
+	}
+	data, err := readBounded(real, true)
+	if err != nil {
+		return l, err
+	}
+	if l.Settings, err = parseSettings(file, data); err != nil {
+		return l, err
+	}
+	if l.Thread != "" {
+		return l, l.blame("thread", errors.New("only --thread or a --policy file can choose the thread"))
+	}
+	if _, written := p.writtenIn(real); !written {
+		return l, nil
+	}
+	p.guardFile(real, builtIn)
+	if !p.approved(file, data) {
+		if held := l.keepTightening(p); len(held) > 0 {
+			p.distrust(file, data, "ignoring "+strings.Join(held, ", "))
+		}
+	}
+	return l, nil
+}
+
+// guardFile keeps a run from changing the file at path, if it could.
+func (p *Plan) guardFile(path, source string) {
+	if holds(p.RW, path) {
+		p.Guard = append(p.Guard, Item{files.Literal(path), source})
+	}
+}
+
+// keepTightening reduces the layer to what allows no more than p does, and
+// returns the keys that it dropped. It names what stays, so that a new key is
+// dropped until someone has thought about it.
+func (l *layer) keepTightening(p *Plan) []string {
+	asked := l.Settings
+	kept := Settings{Hide: asked.Hide, Deny: asked.Deny, Ask: asked.Ask}
+	if nets := []Net{NetOff, NetList, NetOpen}; slices.Index(nets, asked.Net) <= slices.Index(nets, p.Net) {
+		kept.Net = asked.Net
+	}
+	if asked.Walls == p.Walls || asked.Walls == Namespaces && p.Walls == Auto {
+		kept.Walls = asked.Walls
+	}
+	if asked.Push != nil && !*asked.Push {
+		kept.Push = asked.Push
+	}
+	if asked.Throwaway != nil && *asked.Throwaway {
+		kept.Throwaway = asked.Throwaway
+	}
+	if d := asked.YoloFor; d != nil && d.Value <= p.YoloFor {
+		kept.YoloFor = d
+	}
+	if d := asked.AskTimeout; d != nil && lowers(d.Value, p.AskTimeout) {
+		kept.AskTimeout = d
+	}
+	if d := asked.MaxDuration; d != nil && lowers(d.Value, p.Budget.Duration) {
+		kept.MaxDuration = d
+	}
+	if n := asked.MaxProcs; n != nil && lowers(n.Value, p.Budget.Procs) {
+		kept.MaxProcs = n
+	}
+	if n := asked.MaxMemory; n != nil && lowers(n.Value, p.Budget.Memory) {
+		kept.MaxMemory = n
+	}
+	if n := asked.MaxRequests; n != nil && lowers(n.Value, p.Budget.Requests) {
+		kept.MaxRequests = n
+	}
+	l.Settings = kept
+	return droppedKeys(asked, kept)
+}
+
+// lowers compares two bounds, of which zero is no bound.
+func lowers[T ~int | ~int64](asked, current T) bool {
+	return current == 0 || asked != 0 && asked <= current
+}
+
+// droppedKeys names the keys that asked sets and kept does not.
+func droppedKeys(asked, kept Settings) []string {
+	var keys []string
+	keptValue := reflect.ValueOf(kept)
+	for field, value := range reflect.ValueOf(asked).Fields() {
+		empty := value.IsZero() || value.Kind() == reflect.Slice && value.Len() == 0
+		if !empty && keptValue.FieldByIndex(field.Index).IsZero() {
+			key, _, _ := strings.Cut(field.Tag.Get("toml"), ",")
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}

@@ -1,0 +1,179 @@
+package policy
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// maxLinks is the kernel's own bound on the links in one path.
+const maxLinks = 40
+
+// Within reports whether path is folder or lies below it. Both are clean and absolute.
+func Within(folder, path string) bool {
+	rest, ok := strings.CutPrefix(path, folder)
+	return ok && (rest == "" || rest[0] == '/' || folder == "/")
+}
+
+// Holding returns the first of items whose path holds path.
+func Holding(items []Item, path string) (Item, bool) {
+	for _, item := range items {
+		if Within(item.Value, path) {
+			return item, true
+		}
+	}
+	return Item{}, false
+}
+
+func holds(items []Item, path string) bool {
+	_, ok := Holding(items, path)
+	return ok
+}
+
+// follow resolves an absolute path as the kernel does, and lists the links that
+// it crossed.
+func follow(path string) (string, []Link, error) {
+	var links []Link
+	real, todo := "/", strings.Split(path, "/")
+	for len(todo) > 0 {
+		next := filepath.Join(real, todo[0])
+		if todo = todo[1:]; next == real {
+			continue
+		}
+		var buf [syscall.PathMax]byte
+		n, err := syscall.Readlink(next, buf[:])
+		if err == syscall.EINVAL { // there, and not a link
+			real = next
+			continue
+		}
+		if err == nil && len(links) == maxLinks {
+			err = syscall.ELOOP
+		}
+		if err != nil {
+			return "", links, &fs.PathError{Op: "find", Path: next, Err: err}
+		}
+		target := string(buf[:n])
+		links = append(links, Link{Path: next, Target: target})
+		if filepath.IsAbs(target) {
+			real = "/"
+		}
+		todo = append(strings.Split(target, "/"), todo...)
+	}
+	return real, links, nil
+}
+
+// locate is follow for a path that is about to be granted or read. It refuses
+// one that a run could have redirected out of the folder that it was given.
+func (p *Plan) locate(path string) (string, []Link, error) {
+	real, links, err := follow(path)
+	if err != nil {
+		return "", nil, err
+	}
+	for _, link := range links {
+		if folder, ok := p.writtenIn(link.Path); ok && !Within(folder, real) && !holds(p.RW, real) {
+			return "", nil, &plantedError{link.Path, real}
+		}
+	}
+	return real, links, nil
+}
+
+type plantedError struct{ link, real string }
+
+func (e *plantedError) Error() string {
+	return fmt.Sprintf("%q is a link that a run could have made, and it leads out to %q", e.link, e.real)
+}
+
+// writtenIn returns the folder through which a run could have made or changed
+// the file or link at path: one of this plan's, or one that an earlier run had.
+func (p *Plan) writtenIn(path string) (string, bool) {
+	if item, ok := Holding(p.RW, path); ok {
+		return item.Value, true
+	}
+	if Within(p.Dirs.State, path) { // the threads' homes
+		return p.Dirs.State, path != p.Dirs.State
+	}
+	return p.Dirs.writtenBelow(path, path)
+}
+
+// writtenBelow is writtenIn for the folders of earlier runs, from start upwards.
+func (d Dirs) writtenBelow(start, path string) (string, bool) {
+	for folder := start; folder != "/"; folder = filepath.Dir(folder) {
+		if mark, err := os.Lstat(d.markOf(folder)); err == nil && !predates(path, mark.ModTime()) {
+			return folder, true
+		}
+	}
+	return "", false
+}
+
+// predates reports whether path is as it was before t. It goes by the time of
+// the inode's last change, which no process can set back.
+func predates(path string, t time.Time) bool {
+	var stat syscall.Stat_t
+	return syscall.Lstat(path, &stat) == nil && time.Unix(stat.Ctim.Unix()).Before(t)
+}
+
+// markOf names the empty file whose time says when folder first became writable
+// to a run.
+func (d Dirs) markOf(folder string) string {
+	return filepath.Join(d.State, "writable", digest(folder))
+}
+
+func digest(s string) string {
+	sum := sha256.Sum256([]byte(s))
+	return hex.EncodeToString(sum[:])
+}
+
+// Without returns paths that together cover folder, except for the holes. Links
+// and special files beside a hole are left out, as a grant would follow them.
+func Without(folder string, holes []string) []string {
+	if slices.ContainsFunc(holes, func(hole string) bool { return Within(hole, folder) }) {
+		return nil
+	}
+	if !slices.ContainsFunc(holes, func(hole string) bool { return Within(folder, hole) }) {
+		return []string{folder}
+	}
+	var parts []string
+	for _, entry := range list(folder) {
+		if entry.IsDir() || entry.Type().IsRegular() {
+			parts = append(parts, Without(filepath.Join(folder, entry.Name()), holes)...)
+		}
+	}
+	return parts
+}
+
+// list returns what can be read of a folder. What is not listed is not granted.
+func list(folder string) []fs.DirEntry {
+	entries, _ := os.ReadDir(folder)
+	return entries
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// realPath resolves the links in as much of path as exists.
+func realPath(path string) string {
+	if real, _, err := follow(path); err == nil {
+		return real
+	}
+	return filepath.Join(realPath(filepath.Dir(path)), filepath.Base(path))
+}
+
+// Abs expands a leading "~" and makes path absolute, starting from base.
+func (d Dirs) Abs(base, path string) string {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		return d.Home + path[1:]
+	}
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return base + "/" + path // not cleaned: ".." after a link is for follow to judge
+}
