@@ -64,7 +64,7 @@ func parseSettings(file string, data []byte) (Settings, error) {
 		line, _ := unknown.Errors[0].Position()
 		return settings, &Refusal{
 			Err:  fmt.Errorf("%s:%d: unknown key %q", file, line, text.Clip(strings.Join(unknown.Errors[0].Key(), "."), 80)),
-			Hint: "keys are the flags' names, as in: max-duration = \"20m\"; they go above any [secrets.NAME] table",
+			Hint: "keys are the flags' names, as in: max-duration = \"20m\"; they go above any [table]",
 		}
 	}
 	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
@@ -167,7 +167,7 @@ func (p *Plan) guardFile(path, source string) {
 // dropped until someone has thought about it.
 func (l *layer) keepTightening(p *Plan) []string {
 	asked := l.Settings
-	kept := Settings{Hide: asked.Hide, Deny: asked.Deny, Ask: asked.Ask}
+	kept := Settings{Hide: asked.Hide, Deny: asked.Deny, Ask: asked.Ask, Rule: asked.Rule}
 	if nets := []Net{NetOff, NetList, NetOpen}; slices.Index(nets, asked.Net) <= slices.Index(nets, p.Net) {
 		kept.Net = asked.Net
 	}
@@ -198,8 +198,13 @@ func (l *layer) keepTightening(p *Plan) []string {
 	if n := asked.MaxRequests; n != nil && lowers(n.Value, p.Budget.Requests) {
 		kept.MaxRequests = n
 	}
+	keys := droppedKeys(asked, kept)
+	kept.Rule = slices.DeleteFunc(slices.Clone(asked.Rule), func(t RuleTable) bool { return t.Allow != "" })
+	if len(kept.Rule) < len(asked.Rule) {
+		keys = append(keys, "rule.allow")
+	}
 	l.Settings = kept
-	return droppedKeys(asked, kept)
+	return keys
 }
 
 // lowers compares two bounds, of which zero is no bound.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"paddock/policy/gitconfig"
+	"paddock/policy/rule"
 )
 
 // Walls names how the kernel confines a run.
@@ -114,6 +115,7 @@ type Plan struct {
 	// Values are never printed.
 	Env []Item `json:"-"`
 
+	Rules      rule.Set      `json:"rules"`
 	AskTimeout time.Duration `json:"ask_timeout"`
 	YoloFor    time.Duration `json:"yolo_for,omitempty"`
 	Approver   string        `json:"approver,omitempty"`

@@ -61,6 +61,9 @@ func Resolve(flags Settings) (*Plan, error) {
 	if err := r.addLayers(given); err != nil {
 		return nil, err
 	}
+	if err := r.addRules(); err != nil {
+		return nil, err
+	}
 	r.addToolchains(r.limits)
 	r.settle()
 	return r.Plan, nil

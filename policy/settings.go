@@ -49,7 +49,17 @@ type Settings struct {
 	MaxMemory   *Size     `toml:"max-memory,omitempty"`
 	MaxRequests *Count    `toml:"max-requests,omitempty"`
 
+	Rule    []RuleTable       `toml:"rule,omitempty"`
 	Secrets map[string]Secret `toml:"secrets,omitempty"`
+}
+
+// RuleTable is a [[rule]] table: one of deny, ask and allow, and more about it.
+type RuleTable struct {
+	Deny        string   `toml:"deny,omitempty"`
+	Ask         string   `toml:"ask,omitempty"`
+	Allow       string   `toml:"allow,omitempty"`
+	Reason      string   `toml:"reason,omitempty"`
+	ExceptUnder []string `toml:"except-under,omitempty"`
 }
 
 // The types below are structs so that TOML numbers pass through UnmarshalText,

@@ -216,6 +216,15 @@ func RemoveThread(thread Thread) error {
 	return os.RemoveAll(filepath.Dir(thread.Config))
 }
 
+// ThreadSettings reads the thread's own layer of configuration as it is now.
+func ThreadSettings(thread Thread) (Settings, error) {
+	data, err := os.ReadFile(thread.Config)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return Settings{}, err
+	}
+	return parseSettings(thread.Config, data)
+}
+
 // EditThread changes the thread's own layer of configuration. Comments in the
 // file are not kept.
 func EditThread(dirs Dirs, thread Thread, edit func(*Settings)) error {
@@ -224,16 +233,13 @@ func EditThread(dirs Dirs, thread Thread, edit func(*Settings)) error {
 		return err
 	}
 	defer lock.Close()
-	data, err := os.ReadFile(thread.Config)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	settings, err := parseSettings(thread.Config, data)
+	settings, err := ThreadSettings(thread)
 	if err != nil {
 		return err
 	}
 	edit(&settings)
-	if data, err = toml.Marshal(settings); err != nil {
+	data, err := toml.Marshal(settings)
+	if err != nil {
 		return err
 	}
 	return store.Write(thread.Config, data)

@@ -59,6 +59,8 @@ func (p *Plan) addToolchains(limits offLimits) {
 			f.folder(dir)
 		}
 	}
+	// A project's virtualenv links to these, though they are on no PATH.
+	f.parts(limits.home, ".local/share/uv/python")
 	f.command(path)
 	if shell := p.Getenv("SHELL"); filepath.IsAbs(shell) {
 		f.program(shell)
