@@ -82,3 +82,8 @@ func matchWords(n, m int, star, repeat, spare func(int) bool, same func(i, j int
 }
 
 func never(int) bool { return false }
+
+// Wildcard matches s as the agents do: * is any text, ? one character, and all else plain.
+func Wildcard(pattern, s string) bool {
+	return glob(strings.ReplaceAll(pattern, `\`, `\\`)).match(s)
+}
