@@ -53,6 +53,25 @@ func (s *StandIn) Real(ctx context.Context) (string, error) {
 type StandIns struct {
 	mutex sync.RWMutex
 	live  []*StandIn
+	hosts []host.Pattern
+}
+
+// Expect announces hosts for which a stand-in may be issued later.
+func (t *StandIns) Expect(hosts ...host.Pattern) {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	for _, each := range hosts {
+		if !slices.Contains(t.hosts, each) {
+			t.hosts = append(t.hosts, each)
+		}
+	}
+}
+
+// Hosts returns every host that was ever expected or had a stand-in.
+func (t *StandIns) Hosts() []host.Pattern {
+	t.mutex.RLock()
+	defer t.mutex.RUnlock()
+	return slices.Clone(t.hosts)
 }
 
 // Issue returns a new stand-in for key, good until it is revoked.
@@ -61,6 +80,7 @@ func (t *StandIns) Issue(key Key) *StandIn {
 		Name: key.Name, Token: publicPrefix(key.Value) + "paddock" + rand.Text(), DownloadsOnly: key.DownloadsOnly,
 		hosts: key.Hosts, fetch: key.Fetch, value: key.Value,
 	}
+	t.Expect(key.Hosts...)
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	t.live = append(t.live, standIn)
