@@ -75,6 +75,13 @@ func parseSettings(file string, data []byte) (Settings, error) {
 		}
 		return settings, fmt.Errorf("%s:%d: %s", file, line, why)
 	}
+	// The decoder fills a string type without asking it.
+	if err == nil && settings.Net != "" {
+		err = settings.Net.UnmarshalText([]byte(settings.Net))
+	}
+	if err == nil && settings.Walls != "" {
+		err = settings.Walls.UnmarshalText([]byte(settings.Walls))
+	}
 	if err != nil {
 		return settings, fmt.Errorf("%s: %w", file, err)
 	}
@@ -167,7 +174,7 @@ func (p *Plan) guardFile(path, source string) {
 // dropped until someone has thought about it.
 func (l *layer) keepTightening(p *Plan) []string {
 	asked := l.Settings
-	kept := Settings{Hide: asked.Hide, Deny: asked.Deny, Ask: asked.Ask, Rule: asked.Rule}
+	kept := Settings{Hide: asked.Hide, Deny: asked.Deny, Ask: asked.Ask}
 	if nets := []Net{NetOff, NetList, NetOpen}; slices.Index(nets, asked.Net) <= slices.Index(nets, p.Net) {
 		kept.Net = asked.Net
 	}
@@ -198,13 +205,8 @@ func (l *layer) keepTightening(p *Plan) []string {
 	if n := asked.MaxRequests; n != nil && lowers(n.Value, p.Budget.Requests) {
 		kept.MaxRequests = n
 	}
-	keys := droppedKeys(asked, kept)
-	kept.Rule = slices.DeleteFunc(slices.Clone(asked.Rule), func(t RuleTable) bool { return t.Allow != "" })
-	if len(kept.Rule) < len(asked.Rule) {
-		keys = append(keys, "rule.allow")
-	}
 	l.Settings = kept
-	return keys
+	return droppedKeys(asked, kept)
 }
 
 // lowers compares two bounds, of which zero is no bound.

@@ -84,6 +84,41 @@ func (p *Plan) locate(path string) (string, []Link, error) {
 	return real, links, nil
 }
 
+// Fixed reports whether path is absolute and exists, and no run of this plan can
+// change it or where it leads. Only such a program may run outside the walls.
+func (p *Plan) Fixed(path string) bool {
+	if !filepath.IsAbs(path) {
+		return false
+	}
+	real, links, err := p.locate(path)
+	writable := func(path string) bool { return holds(p.RW, path) || Within(realPath(p.Dirs.State), path) }
+	return err == nil && !writable(real) && !slices.ContainsFunc(links, func(link Link) bool { return writable(link.Path) })
+}
+
+// OutsideEnv returns the launcher's environment for a program that runs outside
+// the walls: its PATH has only folders that are [Plan.Fixed].
+func (p *Plan) OutsideEnv() []string {
+	return append(os.Environ(), "PATH="+strings.Join(p.fixedPath(), ":"))
+}
+
+func (p *Plan) fixedPath() []string {
+	return slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool { return !p.Fixed(dir) })
+}
+
+// OutsideProgram finds a program that is [Plan.Fixed], as a shell would.
+func (p *Plan) OutsideProgram(name string) (string, error) {
+	dirs := []string{""}
+	if !filepath.IsAbs(name) {
+		dirs = p.fixedPath()
+	}
+	for _, dir := range dirs {
+		if path := filepath.Join(dir, name); executable(path) && p.Fixed(path) {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("found no %q outside the folders that a run can write", name)
+}
+
 type plantedError struct{ link, real string }
 
 func (e *plantedError) Error() string {

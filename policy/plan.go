@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"paddock/policy/gitconfig"
+	"paddock/policy/permission"
+	"paddock/policy/profile"
 	"paddock/policy/rule"
 )
 
@@ -94,6 +96,8 @@ type Plan struct {
 	Thread Thread `json:"thread"`
 	Dirs   Dirs   `json:"-"`
 	Walls  Walls  `json:"walls"`
+	// Agent is nil for a command that has no profile.
+	Agent *profile.Agent `json:"agent,omitempty"`
 
 	// RW holds the thread's folders, the git folders that they need, and --rw.
 	// RO holds --ro and the user's toolchains. System holds the system's folders,
@@ -115,13 +119,16 @@ type Plan struct {
 	// Values are never printed.
 	Env []Item `json:"-"`
 
-	Rules      rule.Set      `json:"rules"`
-	AskTimeout time.Duration `json:"ask_timeout"`
-	YoloFor    time.Duration `json:"yolo_for,omitempty"`
-	Approver   string        `json:"approver,omitempty"`
+	Rules rule.Set `json:"rules"`
+	// Left are the rules of the agent's own config that only the agent applies.
+	Left       []permission.Left `json:"left_to_agent,omitempty"`
+	AskTimeout time.Duration     `json:"ask_timeout"`
+	YoloFor    time.Duration     `json:"yolo_for,omitempty"`
+	Approver   string            `json:"approver,omitempty"`
 
 	// Repos are the repositories of the thread's folders.
 	Repos []gitconfig.Repo `json:"-"`
+	Git   Git              `json:"git"`
 
 	Net     Net      `json:"net"`
 	Hosts   []Item   `json:"hosts"`

@@ -14,6 +14,7 @@ import (
 
 	"paddock/policy/files"
 	"paddock/policy/host"
+	"paddock/policy/rule"
 	"paddock/policy/text"
 )
 
@@ -53,16 +54,17 @@ func Resolve(flags Settings) (*Plan, error) {
 	if r.Thread, err = FindThread(dirs, cmp.Or(flags.Thread, given[0].Thread), r.Dir); err != nil {
 		return nil, err
 	}
+	r.Rules = rule.Defaults(dirs.Home, r.Thread.Folders)
 	r.addSystem(r.limits.private)
 	r.addLauncherEnv()
-	if err := r.addThreadFolders(); err != nil {
-		return nil, err
-	}
-	if err := r.addLayers(given); err != nil {
-		return nil, err
-	}
-	if err := r.addRules(); err != nil {
-		return nil, err
+	for _, step := range []func() error{
+		r.addThreadFolders,
+		func() error { return r.addLayers(given) },
+		r.addAgent, r.addRules, r.addGit,
+	} {
+		if err := step(); err != nil {
+			return nil, err
+		}
 	}
 	r.addToolchains(r.limits)
 	r.settle()
@@ -329,6 +331,12 @@ func (r *resolver) settle() {
 	for _, item := range r.RO {
 		// Landlock cannot take away a right inside a writable folder.
 		r.guardFile(item.Value, item.Source)
+	}
+	// The shell's name for this directory may be in the command's arguments.
+	if pwd := os.Getenv("PWD"); filepath.IsAbs(pwd) && pwd != r.Dir {
+		if real, links, _ := follow(pwd); real == r.Dir {
+			r.Links = append(r.Links, links...)
+		}
 	}
 	slices.SortFunc(r.Links, func(a, b Link) int { return cmp.Compare(a.Path, b.Path) })
 	r.Links = slices.DeleteFunc(slices.Compact(r.Links), func(link Link) bool { return r.Sees(link.Path) })

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/pelletier/go-toml/v2/unstable"
 )
 
 // Settings is one layer of configuration: the flags, or a TOML file whose keys
@@ -27,9 +29,9 @@ type Settings struct {
 	Show []string `toml:"show,omitempty"`
 	Env  []string `toml:"env,omitempty"`
 
-	Deny       []string  `toml:"deny,omitempty"`
-	Ask        []string  `toml:"ask,omitempty"`
-	Allow      []string  `toml:"allow,omitempty"`
+	Deny       []Rule    `toml:"deny,omitempty"`
+	Ask        []Rule    `toml:"ask,omitempty"`
+	Allow      []Rule    `toml:"allow,omitempty"`
 	AskTimeout *Duration `toml:"ask-timeout,omitempty"`
 	YoloFor    *Duration `toml:"yolo-for,omitempty"`
 	Approver   *string   `toml:"approver,omitempty"`
@@ -49,29 +51,37 @@ type Settings struct {
 	MaxMemory   *Size     `toml:"max-memory,omitempty"`
 	MaxRequests *Count    `toml:"max-requests,omitempty"`
 
-	Rule    []RuleTable       `toml:"rule,omitempty"`
 	Secrets map[string]Secret `toml:"secrets,omitempty"`
 }
 
-// RuleTable is a [[rule]] table: one of deny, ask and allow, and more about it.
-type RuleTable struct {
-	Deny        string   `toml:"deny,omitempty"`
-	Ask         string   `toml:"ask,omitempty"`
-	Allow       string   `toml:"allow,omitempty"`
+// Rule is an entry of deny, ask or allow: a rule's text, or a table that says more.
+type Rule struct {
+	Text        string   `toml:"rule"`
 	Reason      string   `toml:"reason,omitempty"`
 	ExceptUnder []string `toml:"except-under,omitempty"`
 }
+
+// UnmarshalText reads a rule that is only text.
+func (r *Rule) UnmarshalText(text []byte) error {
+	r.Text = string(text)
+	return nil
+}
+
+// badValue is an error from which the TOML decoder can tell the line.
+func badValue(text []byte, want string) error { return unstable.NewParserError(text, "%s", want) }
 
 // The types below are structs so that TOML numbers pass through UnmarshalText,
 // as flags do: a bare 30 must not become 30 nanoseconds.
 
 // Duration is a length of time written as "90s" or "1h30m".
-type Duration struct{ Value time.Duration }
+type Duration struct {
+	Value time.Duration `toml:"-"`
+}
 
 // UnmarshalText reads a duration that is not negative.
 func (d *Duration) UnmarshalText(text []byte) (err error) {
 	if d.Value, err = time.ParseDuration(string(text)); err != nil || d.Value < 0 {
-		return errors.New("want a length of time such as 90s, 20m or 1h30m")
+		return badValue(text, "want a length of time such as 90s, 20m or 1h30m")
 	}
 	return nil
 }
@@ -80,13 +90,15 @@ func (d *Duration) UnmarshalText(text []byte) (err error) {
 func (d Duration) MarshalText() ([]byte, error) { return []byte(d.Value.String()), nil }
 
 // Count is a bound on a number of things. Zero lifts it.
-type Count struct{ Value int }
+type Count struct {
+	Value int `toml:"-"`
+}
 
 // UnmarshalText reads a whole number that is not negative.
 func (c *Count) UnmarshalText(text []byte) error {
 	n, err := strconv.ParseUint(strings.ReplaceAll(string(text), "_", ""), 10, 31)
 	if err != nil {
-		return errors.New("want a whole number such as 200, or 0 for no bound")
+		return badValue(text, "want a whole number such as 200, or 0 for no bound")
 	}
 	c.Value = int(n)
 	return nil
@@ -96,13 +108,15 @@ func (c *Count) UnmarshalText(text []byte) error {
 func (c Count) MarshalText() ([]byte, error) { return []byte(strconv.Itoa(c.Value)), nil }
 
 // Port is a TCP port.
-type Port struct{ Value uint16 }
+type Port struct {
+	Value uint16 `toml:"-"`
+}
 
 // UnmarshalText reads a port other than 0.
 func (p *Port) UnmarshalText(text []byte) error {
 	n, err := strconv.ParseUint(string(text), 10, 16)
 	if err != nil || n == 0 {
-		return errors.New("want a port from 1 to 65535")
+		return badValue(text, "want a port from 1 to 65535")
 	}
 	p.Value = uint16(n)
 	return nil
@@ -113,7 +127,9 @@ func (p Port) MarshalText() ([]byte, error) { return []byte(strconv.Itoa(int(p.V
 
 // Size is a number of bytes written as "512M" or "1.5GiB". K, M, G and T are
 // powers of 1024 however they are spelled.
-type Size struct{ Value int64 }
+type Size struct {
+	Value int64 `toml:"-"`
+}
 
 const sizeUnits = "KMGT"
 
@@ -129,7 +145,7 @@ func (s *Size) UnmarshalText(text []byte) error {
 	}
 	n, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
 	if n *= scale; err != nil || n != 0 && !(n >= 1<<20 && n < 1<<62) {
-		return errors.New("want a size such as 512M or 4G, or 0 for no bound")
+		return badValue(text, "want a size such as 512M or 4G, or 0 for no bound")
 	}
 	s.Value = int64(n)
 	return nil
@@ -149,7 +165,7 @@ func (s Size) String() string {
 // UnmarshalText reads one of the kinds of walls.
 func (w *Walls) UnmarshalText(text []byte) error {
 	if *w = Walls(text); *w != Auto && *w != Namespaces && *w != Landlock {
-		return errors.New("want auto, namespaces or landlock")
+		return errors.New("walls must be auto, namespaces or landlock")
 	}
 	return nil
 }
@@ -157,7 +173,7 @@ func (w *Walls) UnmarshalText(text []byte) error {
 // UnmarshalText reads one of the network modes.
 func (n *Net) UnmarshalText(text []byte) error {
 	if *n = Net(text); *n != NetList && *n != NetOpen && *n != NetOff {
-		return errors.New("want list, open or off")
+		return errors.New("net must be list, open or off")
 	}
 	return nil
 }

@@ -1,0 +1,95 @@
+package policy
+
+import (
+	"cmp"
+	"os"
+
+	"paddock/policy/files"
+	"paddock/policy/permission"
+	"paddock/policy/profile"
+	"paddock/policy/rule"
+)
+
+// addAgent applies the command's profile, and the agent's own deny rules.
+func (r *resolver) addAgent() (err error) {
+	query := profile.Query{
+		Command: r.Command, Home: r.Dirs.Home, ConfigDir: r.Dirs.Config, Dir: r.Dir,
+		Environ: os.Environ(), Trusted: r.Trusted,
+	}
+	for _, l := range r.layers {
+		query.Name = cmp.Or(l.Agent, query.Name)
+	}
+	for _, item := range r.Env {
+		query.Environ = append(query.Environ, item.Value)
+	}
+	for _, item := range r.RW {
+		query.Writable = append(query.Writable, item.Value)
+	}
+	if r.Agent, err = profile.Find(query); err != nil || r.Agent == nil {
+		return err
+	}
+	source := r.Agent.Name + " profile"
+	r.Guard = append(r.Guard, items(r.Agent.Guard, source)...)
+	for _, host := range r.Agent.Hosts {
+		r.Hosts = append(r.Hosts, Item{host.Host, host.Source})
+	}
+	for _, path := range r.Agent.Read {
+		if real, links, err := r.locate(path); err != nil {
+			r.note("%s: not shown to the agent: %v", path, err)
+		} else if err := r.limits.checkRead(real); err != nil {
+			r.note("%s: not shown to the agent: %v", path, err)
+		} else if !r.Sees(real) {
+			r.Links = append(r.Links, links...)
+			r.grantPath(real, source, false)
+		}
+	}
+	return r.importRules()
+}
+
+func (r *resolver) importRules() error {
+	var read func(permission.Place) (permission.Imported, error)
+	switch r.Agent.Importer {
+	case "opencode":
+		read = permission.Opencode
+	case "autohand":
+		read = permission.Autohand
+	default:
+		return nil
+	}
+	imported, err := read(permission.Place{Home: r.Dirs.Home, Project: r.Thread.Folders[0], Dir: r.Dir, Getenv: r.launcherEnv})
+	add := func(list *[]Item, globs []files.Glob) {
+		for _, glob := range globs {
+			*list = append(*list, Item(glob))
+		}
+	}
+	add(&r.Hide, imported.Hide)
+	add(&r.Show, imported.Show)
+	add(&r.Guard, imported.Guard)
+	r.Rules, r.Left = append(r.Rules, imported.Rules...), imported.Left
+	return err
+}
+
+// launcherEnv is os.Getenv, under what --env sets.
+func (r *resolver) launcherEnv(name string) string { return cmp.Or(r.Getenv(name), os.Getenv(name)) }
+
+// addRules lists the layers' rules from the lowest up, and within a layer the
+// allows last, since an allow lifts only what comes before it.
+func (r *resolver) addRules() error {
+	for _, l := range r.layers {
+		for _, list := range []struct {
+			action rule.Action
+			rules  []Rule
+		}{{rule.Deny, l.Deny}, {rule.Ask, l.Ask}, {rule.Allow, l.Allow}} {
+			key := string(list.action)
+			for _, next := range list.rules {
+				if _, err := rule.Parse(next.Text); err != nil {
+					return l.blame(key, err)
+				}
+				r.Rules = append(r.Rules, rule.Rule{
+					Text: next.Text, Action: list.action, Reason: next.Reason, ExceptUnder: next.ExceptUnder, Source: l.source(key),
+				})
+			}
+		}
+	}
+	return nil
+}

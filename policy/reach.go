@@ -1,0 +1,104 @@
+package policy
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"paddock/policy/text"
+)
+
+// Access is what a run can do with a path.
+type Access string
+
+// The kinds of access. With Own, the run has a folder of its own at that path.
+const (
+	Write   Access = "write"
+	Read    Access = "read"
+	Guarded Access = "guarded"
+	Hidden  Access = "hidden"
+	Own     Access = "own"
+	None    Access = "none"
+)
+
+// Reach says what a run can do with one path, and why.
+type Reach struct {
+	Path   string `json:"path"`
+	Access Access `json:"access"`
+	Why    string `json:"why"`
+	// Hint gives the flag that allows more, if there is one.
+	Hint string `json:"hint,omitempty"`
+}
+
+// Reach judges an absolute path by the plan's folders. What is hidden or guarded
+// inside them is for package sandbox to add. The answer may go to a run, so it
+// tells nothing of a path that the run cannot see, not even whether it exists.
+func (p *Plan) Reach(path string) Reach {
+	path = p.seenAs(path)
+	quoted := text.Quote(path)
+	limits := p.Dirs.offLimits()
+	rw, writable := innermost(p.RW, path)
+	ro, readable := innermost(p.RO, path)
+	system, inSystem := Holding(p.System, path)
+	switch {
+	case holds(p.Sockets, path):
+		return Reach{path, Write, "the run may connect to this socket", ""}
+	case writable && len(rw.Value) > len(ro.Value):
+		return Reach{path, Write, fmt.Sprintf("it lies in %s (%s)", rw.Value, rw.Source), ""}
+	case holds(p.Sealed, path):
+		return Reach{path, None, "it holds credentials of this machine", "give the run a copy, or better: paddock vault set NAME --as-file --for COMMAND"}
+	case readable || inSystem:
+		if !readable {
+			ro = system
+		}
+		reach := Reach{path, Read, fmt.Sprintf("it lies in %s, which is read-only (%s)", ro.Value, ro.Source), ""}
+		if limits.check(path) == nil {
+			reach.Hint = "to write it: --rw " + quoted
+		}
+		return reach
+	case Within(p.Thread.Home, path):
+		return Reach{path, Write, "it lies in the thread's own home folder", ""}
+	case Within("/proc", path):
+		return Reach{path, Own, "a run sees only its own processes", ""}
+	}
+	if err := limits.checkRead(path); err != nil {
+		return Reach{path, None, err.Error(), "no flag allows it; name just what the run needs with --ro or --rw"}
+	}
+	why := "it lies outside the thread's folders"
+	switch {
+	case Within(limits.home, path) || Within(p.Dirs.Home, path):
+		why = "it lies in your home folder, and a run's HOME is the thread's own"
+	case Within("/tmp", path):
+		why += ", and a run has a temporary folder of its own"
+	case Within("/dev", path):
+		why = "a run has only plain devices, such as null, urandom and terminals"
+	}
+	return Reach{path, None, why, fmt.Sprintf("to read it: --ro %s; to write it: --rw %[1]s", quoted)}
+}
+
+// seenAs resolves the links in path that a run can follow.
+func (p *Plan) seenAs(path string) string {
+	_, links, _ := follow(path)
+	path = filepath.Clean(path)
+	for _, link := range links {
+		if !Within(link.Path, path) || !p.Sees(link.Path) && !slices.Contains(p.Links, link) {
+			break
+		}
+		target := link.Target
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(filepath.Dir(link.Path), target)
+		}
+		path = filepath.Join(target, path[len(link.Path):])
+	}
+	return path
+}
+
+// innermost returns the deepest of items that holds path.
+func innermost(items []Item, path string) (best Item, ok bool) {
+	for _, item := range items {
+		if Within(item.Value, path) && len(item.Value) > len(best.Value) {
+			best, ok = item, true
+		}
+	}
+	return best, ok
+}
