@@ -116,6 +116,17 @@ func (a *Agent) Facts() []Fact {
 	return append(facts, a.facts...)
 }
 
+// Seeds returns the files with which a thread's home starts, by their paths in it.
+func (a *Agent) Seeds() map[string][]byte {
+	seeds := map[string][]byte{}
+	for _, path := range a.profile.Seed {
+		if _, content, err := a.read(a.expand(path)); err == nil {
+			seeds[strings.TrimPrefix(path, "~/")] = content
+		}
+	}
+	return seeds
+}
+
 func (a *Agent) source() string { return a.Name + " profile" }
 
 // expand returns path made absolute, as the user's shell would read it.
@@ -194,9 +205,11 @@ func (a *Agent) addFile(file *File, text []byte, dir string) (err error) {
 			return fmt.Errorf("read %q: %w", file.Path, err)
 		}
 	}
-	if file.doc, err = parse(file.Name, text); err != nil {
+	doc, err := parse(file.Name, text)
+	if err != nil {
 		return fmt.Errorf("read %q: %w", file.Path, err)
 	}
+	file.doc = doc
 	a.files = append(a.files, file)
 	return nil
 }

@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/policy/files"
 )
 
 // Limits on what is read from the user's folders for each run.
@@ -75,15 +77,17 @@ func (a *Agent) addFolder(label string, spec folder) error {
 		f.Source, f.File = filepath.Split(f.Source)
 		f.spec.Settings = []string{f.File}
 	}
-	for _, name := range f.spec.Settings {
+	for _, name := range slices.Concat(f.spec.Settings, f.entries(f.spec.Settings)) {
 		file := &File{Name: filepath.Base(name), Path: filepath.Join(f.Source, name), off: spec.Off}
 		if strings.HasPrefix(name, "~/") {
 			file.Path = a.expand(name)
 		}
-		if f.has(file.Name) || strings.HasPrefix(name, "~/") && moved != "" {
+		// What only a glob matches is a plugin's, and may be in any format.
+		named := slices.Contains(f.spec.Settings, name)
+		if f.has(file.Name) || strings.HasPrefix(name, "~/") && moved != "" || !named && (matchName(spec.Keep, name) || leftOut(name)) {
 			continue
 		}
-		if err := a.readFile(file); err != nil {
+		if err := a.readFile(file); err != nil && named {
 			return err
 		}
 		if file.doc != nil {
@@ -101,10 +105,7 @@ func (a *Agent) addFolder(label string, spec folder) error {
 // guardReal keeps a run in the user's dotfiles from changing the agent's config.
 func (a *Agent) guardReal(path string) {
 	if real, err := a.follow(path); err == nil && a.writable(real) {
-		glob := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "{", `\{`).Replace(real)
-		if !slices.Contains(a.Guard, glob) {
-			a.Guard = append(a.Guard, glob)
-		}
+		a.Guard = appendNew(a.Guard, files.Literal(real))
 	}
 }
 
@@ -145,42 +146,52 @@ func matchName(globs []string, name string) bool {
 // Lasts reports whether what a run leaves in the folder under name is the
 // thread's state, rather than config, which comes from the user alone.
 func (f *Folder) Lasts(name string) bool {
-	if f.has(name) {
+	if f.has(name) || strings.HasSuffix(name, ".lock") {
 		return false
 	}
-	if matchName(slices.Concat(f.spec.Settings, f.spec.Copy, f.spec.Link), name) {
+	if f.config(name) {
 		_, err := os.Stat(filepath.Join(f.Source, name))
 		return err != nil && matchName(f.spec.Keep, name)
 	}
 	return true
 }
 
+func (f *Folder) config(name string) bool {
+	return matchName(slices.Concat(f.spec.Settings, f.spec.Copy, f.spec.Link), name)
+}
+
 // State lists the names that are known to last. A folder's ends in a slash.
 func (f *Folder) State() []string {
-	return slices.DeleteFunc(slices.Clone(f.spec.Keep), func(name string) bool { return !f.Lasts(strings.TrimSuffix(name, "/")) })
+	return slices.DeleteFunc(slices.Clone(f.spec.Keep), f.config)
 }
 
 // Links maps the names that are too big to copy to their real paths.
 func (f *Folder) Links() map[string]string {
 	links := map[string]string{}
 	for _, name := range f.entries(f.spec.Link) {
-		if real, err := f.agent.follow(filepath.Join(f.Source, name)); err == nil {
+		if real, err := f.agent.follow(filepath.Join(f.Source, name)); err == nil && !f.agent.private(real) {
 			links[name] = real
 		}
 	}
 	return links
 }
 
-// Walk calls visit for each file to copy, with its name in the folder and its
-// real path. It follows links, as dotfile managers make them, and leaves out
-// backups, which hold earlier keys.
-func (f *Folder) Walk(visit func(name, real string, content []byte, mode fs.FileMode) error) error {
+// leftOut reports whether path is named like a file of secrets, or like a
+// backup, which holds earlier keys.
+func leftOut(path string) bool {
+	name := filepath.Base(path)
+	return filepath.Ext(name) != ".md" && (len(files.Originals(name)) > 0 ||
+		matchName(append(files.Hidden(), "*.bak[.-]*", "*.backup[.-]*"), name))
+}
+
+// Walk calls visit for each file to copy, with its name in the folder. It follows
+// links, as dotfile managers make them.
+func (f *Folder) Walk(visit func(name string, content []byte, mode fs.FileMode) error) error {
 	entries, size := 0, 0
 	var walk func(name, path string, parents []string) error
 	walk = func(name, path string, parents []string) error {
 		real, err := f.agent.follow(path)
-		if err != nil || slices.Contains(parents, real) || f.agent.private(real) ||
-			matchName([]string{".git", "*~", ".*.sw?", "*[.-]bak*", "*[.-]backup*", "*.orig", "*.old"}, filepath.Base(name)) {
+		if err != nil || slices.Contains(parents, real) || f.agent.private(real) || filepath.Base(name) == ".git" {
 			return nil //nolint:nilerr // A link that leads nowhere is nothing to copy.
 		}
 		if entries++; entries > maxEntries || size > maxBytes {
@@ -191,13 +202,16 @@ func (f *Folder) Walk(visit func(name, real string, content []byte, mode fs.File
 		if err != nil {
 			return err
 		}
-		if info.Mode().IsRegular() {
+		if info.Mode().IsRegular() && !leftOut(name) && !leftOut(real) {
 			content, err := readReal(real)
 			if err != nil {
 				return err
 			}
 			size += len(content)
-			return visit(name, real, content, info.Mode().Perm())
+			return visit(name, content, info.Mode().Perm())
+		}
+		if !info.IsDir() {
+			return nil
 		}
 		for _, child := range list(real) {
 			if err := walk(filepath.Join(name, child), filepath.Join(real, child), append(parents, real)); err != nil {

@@ -57,6 +57,7 @@ type scan struct {
 	*Agent
 	owners map[string]*owner
 	rules  []rule
+	logins []string // the settings of every login
 }
 
 // rule gives the settings of one server, or of any if id is "*".
@@ -69,7 +70,7 @@ func (a *Agent) findKeys() error {
 	s := scan{Agent: a, owners: map[string]*owner{}}
 	for kind, servers := range map[string]map[string]server{"model": a.profile.Model, "service": a.profile.Service} {
 		for id, spec := range servers {
-			s.rules = append(s.rules, rule{spec, kind, id})
+			s.rules, s.logins = append(s.rules, rule{spec, kind, id}), append(s.logins, spec.Login...)
 			s.owners[kind+" "+id] = &owner{server: spec, model: kind == "model"}
 		}
 	}
@@ -134,7 +135,7 @@ func (s *scan) claim(file *File, i int) bool {
 	}
 	if owners := s.find(l.path, func(v *server) []string { return v.Login }); len(owners) > 0 {
 		owners[0].used, owners[0].login = true, true
-		file.login = slices.Concat(slices.Collect(s.logins)...)
+		file.login = s.logins
 		s.readable(file, cmp.Or(strings.Join(l.path[:len(l.path)-1], "."), "the login"), "a login that is refreshed cannot be swapped")
 		return true
 	}
@@ -155,14 +156,6 @@ func (s *scan) claim(file *File, i int) bool {
 		s.addURL(file, l, o)
 	}
 	return len(owners) > 0 && file.Path == "environment"
-}
-
-func (s *scan) logins(yield func([]string) bool) {
-	for _, r := range s.rules {
-		if !yield(r.Login) {
-			return
-		}
-	}
 }
 
 // setting deals with one value of a settings file.
@@ -196,12 +189,9 @@ func (s *scan) setting(file *File, i int) {
 // pass gives the run a variable, as a key if it looks like one and is not known to be safe.
 func (s *scan) pass(variable string, safe bool) {
 	value, ok := s.environ[variable]
-	_, exposed := match(s.profile.Expose, []string{"$" + variable})
-	switch {
-	case !ok:
-	case !safe && !exposed && (secretName().MatchString(variable) || secretPart().MatchString(value)):
+	if !safe && (secretName().MatchString(variable) || secretPart().MatchString(value)) {
 		s.variableKey(variable, nil)
-	default:
+	} else if ok {
 		s.passed[variable] = value
 	}
 }
@@ -219,7 +209,7 @@ func (s *scan) key(file *File, i int, secret string, owners []*owner) {
 		for _, variable := range variables {
 			s.variableKey(variable, owners)
 		}
-	case secret == "" || strings.Contains(secret, "{env:") || strings.Contains(secret, "{file:"):
+	case placeholder(secret) || strings.Contains(secret, "{env:") || strings.Contains(secret, "{file:"):
 	case s.writable(file.Real) && !slices.Contains(file.included, secret):
 		s.readable(file, l.name(), "the file lies in a writable folder")
 	default:
@@ -228,19 +218,35 @@ func (s *scan) key(file *File, i int, secret string, owners []*owner) {
 }
 
 func (s *scan) variableKey(variable string, owners []*owner) {
-	if value := strings.TrimSpace(s.environ[variable]); value != "" {
-		key := s.addKey(variable, "environment", value, owners)
-		key.Variables = appendNew(key.Variables, variable)
+	value := strings.TrimSpace(s.environ[variable])
+	if value == "" {
+		return
 	}
+	for _, o := range owners {
+		o.used = true
+	}
+	if _, exposed := match(s.profile.Expose, []string{"$" + variable}); exposed || placeholder(value) {
+		s.passed[variable] = value
+		return
+	}
+	key := s.addKey(variable, "environment", value, owners)
+	key.Variables = appendNew(key.Variables, variable)
+}
+
+// placeholder reports whether key is one of those that local servers are given
+// because the client insists. The proxy would swap that word in every answer.
+func placeholder(key string) bool {
+	word := strings.NewReplacer("-", "", "_", "", " ", "").Replace(strings.TrimPrefix(strings.ToLower(key), "sk-"))
+	return len(key) < 4 || slices.Contains([]string{
+		"any", "anything", "dummy", "dummykey", "empty", "fake", "llamacpp", "lmstudio", "local", "nokey", "nokeyrequired",
+		"none", "notneeded", "notrequired", "null", "ollama", "placeholder", "public", "test", "unused", "vllm", "xxx",
+	}, word)
 }
 
 func (s *scan) addKey(name, source, value string, owners []*owner) *Key {
 	i := slices.IndexFunc(s.Keys, func(key *Key) bool { return key.Value == value })
 	if i < 0 {
 		i, s.Keys = len(s.Keys), append(s.Keys, &Key{Name: name, Source: source, Value: value})
-	}
-	for _, o := range owners {
-		o.used = true
 	}
 	s.Keys[i].owners = append(s.Keys[i].owners, owners...)
 	return s.Keys[i]

@@ -36,12 +36,15 @@ type profile struct {
 	Hosts []string
 	// Env holds NAME=DEFAULT, or globs for the variables to pass on.
 	Env []string
-	// Guard holds globs for what the agent runs unasked from a project.
+	// Guard holds globs for what the agent runs unasked from a project, beyond
+	// those that are guarded in every run.
 	Guard []string
 	// Read holds files below "~/" that a run may read where they are.
 	Read []string
 	// Paths holds settings whose values are such files.
 	Paths []string
+	// Seed holds files below "~/" with which a thread's home starts.
+	Seed []string
 	// Inline holds variables whose values are JSON settings.
 	Inline []string
 	// Project holds the project's settings files, which count once trusted.
@@ -131,7 +134,7 @@ func (p *profile) extend(base *profile) {
 	p.References = p.References || base.References
 	for list, first := range map[*[]string][]string{
 		&p.Args: base.Args, &p.Hosts: base.Hosts, &p.Env: base.Env, &p.Guard: base.Guard, &p.Read: base.Read,
-		&p.Paths: base.Paths, &p.Inline: base.Inline, &p.Project: base.Project, &p.Expose: base.Expose,
+		&p.Paths: base.Paths, &p.Inline: base.Inline, &p.Project: base.Project, &p.Expose: base.Expose, &p.Seed: base.Seed,
 	} {
 		*list = slices.Concat(first, *list)
 	}

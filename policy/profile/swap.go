@@ -27,7 +27,7 @@ func (a *Agent) Swap(standIns map[*Key]string, places map[*Folder]string) *Swap 
 	var keys, moves []string
 	longestFirst := func(x, y *Key) int { return len(y.Value) - len(x.Value) }
 	for _, key := range slices.SortedFunc(slices.Values(a.Keys), longestFirst) {
-		// A short key, such as "ollama", is swapped only where it is set.
+		// A short key, which may be a word, is swapped only where it is set.
 		if standIn := s.standIn(key); len(key.Value) >= 16 {
 			keys = append(keys, key.Value, standIn)
 			// Claude Code remembers the keys that the user approved by their ends.
