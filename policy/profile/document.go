@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -19,10 +20,13 @@ import (
 const (
 	bom = "\ufeff"
 	// maxDepth bounds nesting, which the parsers follow by recursion.
-	maxDepth = 100
+	maxDepth = 1000
 )
 
-var errDepth = fmt.Errorf("nested more than %d deep", maxDepth)
+var (
+	errorLine  = lazy(`line \d+`)
+	dotenvLine = lazy(`(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*("[^"\n]*"|'[^'\n]*'|[^\s#]+)`)
+)
 
 // document is a settings file as text, and the place of each value in that
 // text. Edits leave the rest as it is: the order of opencode's rules matters.
@@ -45,13 +49,16 @@ func (l leaf) name() string { return strings.Join(l.path, ".") }
 // none of the text, which may be secret.
 func parse(name string, text []byte) (*document, error) {
 	d := &document{text: bytes.Clone(bytes.TrimPrefix(text, []byte(bom)))}
+	if tooDeep(text) {
+		return nil, fmt.Errorf("nested more than %d deep", maxDepth)
+	}
 	switch filepath.Ext(name) {
 	case ".toml":
 		return d, d.parseTOML()
 	case ".yaml", ".yml":
 		var root yaml.Node
 		if err := yaml.Unmarshal(d.text, &root); err != nil {
-			return nil, err
+			return nil, syntaxError(err, "YAML")
 		}
 		lines := []int{0}
 		for line := range bytes.Lines(d.text) {
@@ -66,6 +73,14 @@ func parse(name string, text []byte) (*document, error) {
 	return d, d.parseJSON()
 }
 
+// syntaxError keeps only the line from a parser's error.
+func syntaxError(err error, format string) error {
+	if line := errorLine().FindString(err.Error()); line != "" {
+		return fmt.Errorf("%s: not valid %s", line, format)
+	}
+	return errors.New("not valid " + format)
+}
+
 func (d *document) add(path []string, value string, isText bool, start, end int) {
 	d.leaves = append(d.leaves, leaf{slices.Clone(path), value, isText, start, end})
 }
@@ -74,14 +89,10 @@ func (d *document) parseJSON() error {
 	if len(bytes.TrimSpace(d.text)) == 0 {
 		return nil
 	}
-	if tooDeep(d.text) {
-		return errDepth
-	}
 	// A last comment needs its line end.
 	root, err := hujson.Parse(append(d.text, '\n'))
 	if err != nil {
-		place, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "hujson: "), ":")
-		return errors.New(place + ": not valid JSON")
+		return syntaxError(err, "JSON")
 	}
 	d.addJSON(nil, root)
 	// Comments often hold an earlier key. Blanking them moves no value.
@@ -90,13 +101,13 @@ func (d *document) parseJSON() error {
 	return nil
 }
 
-// tooDeep counts brackets, those in strings too, so it allows some slack.
+// tooDeep counts brackets, those in strings too.
 func tooDeep(text []byte) bool {
 	depth := 0
 	for _, c := range text {
 		switch c {
 		case '[', '{':
-			if depth++; depth > 10*maxDepth {
+			if depth++; depth > maxDepth {
 				return true
 			}
 		case ']', '}':
@@ -185,7 +196,11 @@ func (d *document) addYAML(path []string, node *yaml.Node, lines []int) {
 		spelling = `'` + spelling + `'`
 	}
 	if node.Line < len(lines) {
-		from := min(lines[node.Line-1]+node.Column-1, lines[node.Line])
+		from := lines[node.Line-1]
+		for range node.Column - 1 {
+			_, size := utf8.DecodeRune(d.text[from:lines[node.Line]])
+			from += size
+		}
 		if at := bytes.Index(d.text[from:lines[node.Line]], []byte(spelling)); at >= 0 {
 			start, end = from+at, from+at+len(spelling)
 		}
@@ -210,7 +225,7 @@ func (d *document) edit(values map[int]string) ([]byte, error) {
 		if !ok {
 			continue
 		}
-		if l.end == 0 {
+		if l.end == 0 || l.start < done {
 			return nil, fmt.Errorf("write the value of %q on one line, with no escapes", l.name())
 		}
 		if l.isText {

@@ -20,7 +20,6 @@ func lazy(expr string) func() *regexp.Regexp {
 const secretWords = `(?:key|token|secret|password|passwd|authorization|cookie|credentials?|[_-]pat)`
 
 var (
-	dotenvLine = lazy(`(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*("[^"\n]*"|'[^'\n]*'|[^\s#]+)`)
 	secretName = lazy(`(?i)` + secretWords + `$`)
 	// secretPart finds a key within a value: in a flag, a query or a URL's password.
 	secretPart    = lazy(`(?i)(?:^--?[\w-]*` + secretWords + `=|[?&][\w-]*` + secretWords + `=)([^\s&]+)|://[^\s/:@]*:([^\s/@]+)@`)
@@ -128,6 +127,9 @@ func (s *scan) claim(file *File, i int) bool {
 	}
 	if _, ok := match(s.profile.Expose, l.path); ok {
 		s.readable(file, l.name(), "the profile exposes it")
+		for _, o := range s.find(l.path, func(v *server) []string { return v.Keys }) {
+			o.used = true
+		}
 		for _, variable := range s.variables(file, l) {
 			s.pass(variable, true)
 		}

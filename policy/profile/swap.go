@@ -98,7 +98,7 @@ func (s *Swap) Settings(file *File) ([]byte, error) {
 // Copy returns the run's copy of any other file.
 func (s *Swap) Copy(content []byte) []byte {
 	for _, key := range s.agent.Keys {
-		if string(bytes.TrimSpace(content)) == key.Value {
+		if string(bytes.TrimSpace(bytes.TrimPrefix(content, []byte(bom)))) == key.Value {
 			return []byte(s.standIn(key))
 		}
 	}
