@@ -1,0 +1,190 @@
+package checkpoint
+
+import (
+	"errors"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"paddock/policy/files"
+)
+
+// A File is one that a run changed.
+type File struct {
+	// Path is relative to the project.
+	Path string `json:"path"`
+	// Change is "added", "modified" or "deleted".
+	Change string `json:"change"`
+}
+
+// inDotGit reports whether name lies in a .git, or is one, in any case of letters.
+func inDotGit(name string) bool { return strings.Contains(strings.ToLower(name)+"/", "/.git/") }
+
+// gitRoots returns the writable folders that are repositories with no work tree.
+func (r *Run) gitRoots(rd *reader) (roots []string) {
+	for _, root := range r.before {
+		if isGitDir(rd.list(root).names()) && !root.holds(rd, ".git") {
+			roots = append(roots, root.name)
+		}
+	}
+	return roots
+}
+
+func (e entry) holds(rd *reader, name string) bool { return rd.list(e).find(name).exists() }
+
+// Rel returns a path relative to the project.
+func (r *Run) Rel(name string) string {
+	rel, _ := filepath.Rel(r.Project, name) // both are absolute
+	return rel
+}
+
+// now takes a checkpoint to compare with the run's own.
+func (r *Run) now() (listing, error) {
+	lock, err := r.store.lock()
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	return r.nowLocked()
+}
+
+func (r *Run) nowLocked() (listing, error) {
+	// Pruning may have taken the run, and content that its listings refer to.
+	if _, err := r.store.Load(r.ID); err != nil {
+		return nil, err
+	}
+	follow := r.after
+	switch {
+	case r.Throwaway:
+		follow = nil
+	case r.End.IsZero():
+		follow = r.before
+	}
+	return r.store.checkpoint(r.Scope, follow)
+}
+
+// work returns the run's changes outside git folders, less those that stay
+// behind in a copy. For a run with no end, they are the changes until now.
+func (r *Run) work(rd *reader) ([]change, error) {
+	after := r.after
+	if r.End.IsZero() {
+		if r.Throwaway {
+			return nil, errors.New("a throwaway run has no result unless it has ended")
+		}
+		var err error
+		if after, err = r.now(); err != nil {
+			return nil, err
+		}
+	}
+	changes := rd.compare(nil, "", r.before, after)
+	if len(changes) == 0 {
+		return nil, rd.err
+	}
+	behind, gitRoots := setOf(slices.Concat(r.Guarded, r.Ignored)), r.gitRoots(rd)
+	changes = slices.DeleteFunc(changes, func(c change) bool {
+		return behind[c.path] || inDotGit(c.path) || withinAny(c.path, gitRoots)
+	})
+	return changes, rd.err
+}
+
+func setOf(names []string) map[string]bool {
+	set := make(map[string]bool, len(names))
+	for _, name := range names {
+		set[name] = true
+	}
+	return set
+}
+
+// gitMode returns the mode that git would record, or 0 for what it does not track.
+func (e entry) gitMode() uint32 {
+	switch {
+	case e.isLink():
+		return unix.S_IFLNK
+	case !e.isFile():
+		return 0
+	case e.mode&0o100 != 0:
+		return unix.S_IFREG | 0o755
+	}
+	return unix.S_IFREG | 0o644
+}
+
+// showsInGit reports whether git would see the change.
+func (c change) showsInGit() bool {
+	from, to := c.from.gitMode(), c.to.gitMode()
+	return from != to || from != 0 && (c.from.data.sum != c.to.data.sum || c.leftOut() != kept)
+}
+
+// Files lists the files that the run changed, as a diff would.
+func (r *Run) Files() ([]File, error) {
+	changes, err := r.work(r.store.reader())
+	var list []File
+	for _, c := range changes {
+		file := File{r.Rel(c.path), "modified"}
+		switch {
+		case !c.showsInGit():
+			continue
+		case c.from.gitMode() == 0:
+			file.Change = "added"
+		case c.to.gitMode() == 0:
+			file.Change = "deleted"
+		}
+		list = append(list, file)
+	}
+	return list, err
+}
+
+// secrets returns a test for the changes that would show a hidden file, even
+// one that moved with its folder. A copy held none.
+func (r *Run) secrets(rd *reader, changes []change) (func(change) bool, error) {
+	rules, err := files.Compile(r.Hide, r.Show, nil)
+	if err != nil || r.Throwaway {
+		return func(change) bool { return false }, err
+	}
+	hidden := setOf(r.Hidden)
+	named := func(c change) bool {
+		return hidden[c.path] || slices.ContainsFunc(r.Folders, func(folder string) bool {
+			return within(c.path, folder) && rules.At(folder, c.path).Hidden() != nil
+		})
+	}
+	moved := map[[32]byte]bool{}
+	for _, c := range changes {
+		if c.from.data.size > 0 && named(c) {
+			moved[c.from.data.sum] = true
+		}
+	}
+	return func(c change) bool { return named(c) || moved[c.to.data.sum] }, rd.err
+}
+
+// sift finds the changes to a copy that stay behind, while the copy is still there.
+func (r *Run) sift(guarded func(name string, folder bool) bool) error {
+	rd := r.store.reader()
+	hidden, gitRoots := setOf(r.Hidden), r.gitRoots(rd)
+	for _, root := range r.before {
+		original, copied := newTracker(root.name), newTracker(r.Copy+root.name)
+		after := slices.DeleteFunc(slices.Clone(r.after), func(e entry) bool { return e.name != root.name })
+		for _, c := range rd.compare(nil, "", listing{root}, after) {
+			folder := c.to.isDir() || !c.to.exists() && c.from.isDir()
+			switch {
+			case inDotGit(c.path) || withinAny(c.path, gitRoots):
+				if c.showsInGit() && runByGit(c.path) {
+					r.Guarded = append(r.Guarded, c.path)
+				}
+			case hidden[c.path] || guarded(c.path, folder) || runByGit(c.path) && len(rd.gitDirs(r.after, c.path)) > 0:
+				r.Guarded = append(r.Guarded, c.path)
+			case c.leftOut() != kept,
+				copied.ignored(r.Copy+c.path, folder) && (!c.from.exists() || original.ignored(c.path, c.from.isDir())):
+				r.Ignored = append(r.Ignored, c.path)
+			}
+		}
+	}
+	return rd.err
+}
+
+// runByGit reports whether a path in a git folder can make git run a program.
+func runByGit(name string) bool {
+	return slices.Contains([]string{"config", "config.worktree", "commondir", "hooks"}, path.Base(name)) ||
+		strings.Contains(name, "/hooks/") && path.Ext(name) != ".sample"
+}

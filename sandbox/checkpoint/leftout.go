@@ -1,0 +1,194 @@
+package checkpoint
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/bmatcuk/doublestar/v4"
+	"golang.org/x/sys/unix"
+
+	"paddock/policy/gitconfig"
+)
+
+// MaxIgnored is the size above which a file that git ignores is left out.
+const MaxIgnored = 100 << 20
+
+// A Cache is a kind of folder that a tool can build again. Checkpoints leave
+// it out, unless git tracks a file in it.
+type Cache struct {
+	Name string
+	// Marker is a file that it must hold, where the name alone proves nothing.
+	Marker string
+}
+
+// Caches are the known rebuildable folders.
+var Caches = []Cache{
+	{"node_modules", ""}, {".pnpm-store", ""}, {".next", ""}, {".nuxt", ""}, {".svelte-kit", ""}, {".turbo", ""}, {".parcel-cache", ""},
+	{"__pycache__", ""}, {".mypy_cache", ""}, {".pytest_cache", ""}, {".ruff_cache", ""}, {".tox", ""}, {".nox", ""},
+	{".venv", "pyvenv.cfg"}, {"venv", "pyvenv.cfg"}, {"env", "pyvenv.cfg"}, {"target", "CACHEDIR.TAG"},
+	{".dart_tool", ""}, {".zig-cache", ""}, {".stack-work", ""},
+}
+
+// A tracker tells what git tracks and ignores below one folder, reading on
+// need. When in doubt it answers so that a file is kept.
+type tracker struct {
+	root     string
+	mu       sync.Mutex
+	repos    map[string]*workTree // by folder
+	patterns map[string][]pattern // by file
+}
+
+type workTree struct {
+	gitconfig.Repo
+	tracked func() (names []string, ok bool)
+}
+
+func newTracker(root string) *tracker {
+	return &tracker{root: root, repos: map[string]*workTree{}, patterns: map[string][]pattern{}}
+}
+
+// leaveOut judges a folder or a large file, which lies in the open folder parent.
+func (t *tracker) leaveOut(parent int, name string, folder bool) reason {
+	if !folder {
+		if t.ignored(name, false) {
+			return large
+		}
+		return kept
+	}
+	base := path.Base(name)
+	i := slices.IndexFunc(Caches, func(c Cache) bool { return c.Name == base })
+	if i < 0 || Caches[i].Marker != "" && unix.Fstatat(parent, base+"/"+Caches[i].Marker, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) != nil {
+		return kept
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if repo := t.repo(path.Dir(name)); repo != nil && repo.tracks(name) {
+		return kept
+	}
+	return rebuildable
+}
+
+// repo returns the work tree that holds dir, or nil.
+func (t *tracker) repo(dir string) *workTree {
+	tree, known := t.repos[dir]
+	if known || !within(dir, t.root) {
+		return tree
+	}
+	if repo, ok := gitconfig.At(dir); ok {
+		tree = &workTree{repo, sync.OnceValues(func() ([]string, bool) { return readTracked(repo.GitDir) })}
+	} else if dir != t.root {
+		tree = t.repo(path.Dir(dir))
+	}
+	t.repos[dir] = tree
+	return tree
+}
+
+func readTracked(gitDir string) (names []string, ok bool) {
+	indexes := []string{"index"}
+	for i := 0; i < len(indexes); i++ {
+		data, err := readFile(path.Join(gitDir, indexes[i]))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		list, ok := parseIndex(data)
+		if !ok {
+			return nil, false
+		}
+		for _, file := range list {
+			names = append(names, file.name)
+		}
+		if i == 0 { // core.splitIndex keeps most entries in a second file
+			shared, _ := fs.Glob(os.DirFS(gitDir), "sharedindex.*")
+			indexes = append(indexes, shared...)
+		}
+	}
+	slices.Sort(names)
+	return names, true
+}
+
+// tracks reports whether the index holds name, or something below it.
+func (w *workTree) tracks(name string) bool {
+	names, ok := w.tracked()
+	name = name[len(w.WorkTree)+1:]
+	_, found := slices.BinarySearch(names, name)
+	i, _ := slices.BinarySearch(names, name+"/")
+	return !ok || found || i < len(names) && within(names[i], name)
+}
+
+// ignored reports whether the repository's own rules make "git add" pass name by.
+func (t *tracker) ignored(name string, folder bool) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	repo := t.repo(path.Dir(name))
+	if repo == nil {
+		return false
+	}
+	// Nothing below an ignored folder can be let in again.
+	for at := name; at != repo.WorkTree; at, folder = path.Dir(at), true {
+		if t.excluded(repo, at, folder) {
+			return !repo.tracks(name)
+		}
+	}
+	return false
+}
+
+// excluded follows gitignore(5): the last match in the nearest file decides.
+func (t *tracker) excluded(repo *workTree, name string, folder bool) bool {
+	for dir := name; dir != repo.WorkTree; {
+		dir = path.Dir(dir)
+		sources := []string{dir + "/.gitignore"}
+		if dir == repo.WorkTree {
+			sources = append(sources, repo.CommonDir+"/info/exclude")
+		}
+		for _, source := range sources {
+			patterns, known := t.patterns[source]
+			if !known {
+				data, _ := readFile(source)
+				patterns = parsePatterns(string(data))
+				t.patterns[source] = patterns
+			}
+			for _, p := range slices.Backward(patterns) {
+				if (folder || !p.folder) && doublestar.MatchUnvalidated(p.glob, name[len(dir)+1:]) {
+					return !p.negated
+				}
+			}
+		}
+	}
+	return false
+}
+
+type pattern struct {
+	glob            string
+	negated, folder bool
+}
+
+func parsePatterns(text string) (patterns []pattern) {
+	literalBraces := strings.NewReplacer(`\\`, `\\`, `\{`, `\{`, `\}`, `\}`, "{", `\{`, "}", `\}`)
+	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+		line = strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r")
+		glob := strings.TrimRight(line, " ")
+		if strings.HasSuffix(glob, `\`) && glob != line {
+			glob += " "
+		}
+		if glob == "" || glob[0] == '#' {
+			continue
+		}
+		var p pattern
+		glob, p.negated = strings.CutPrefix(glob, "!")
+		glob, p.folder = strings.CutSuffix(glob, "/")
+		if !strings.Contains(glob, "/") {
+			glob = "**/" + glob
+		} else if strings.HasSuffix(glob, "/**") {
+			glob += "/*"
+		}
+		if p.glob = literalBraces.Replace(strings.TrimPrefix(glob, "/")); doublestar.ValidatePattern(p.glob) {
+			patterns = append(patterns, p)
+		}
+	}
+	return patterns
+}

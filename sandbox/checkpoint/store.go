@@ -1,0 +1,386 @@
+// Package checkpoint records what a run did to its folders, and takes it back.
+//
+//	s := &checkpoint.Store{Dir: dir}
+//	run, err := s.Begin(id, checkpoint.Scope{Folders: folders})
+//	... the run ...
+//	err = run.Finish(nil)
+//	edit, err := run.Undo(nil)
+//	_, err = edit.Do(false)
+//
+// A checkpoint holds contents, modes, owners, links and FIFOs, and git folders
+// like any other. It does not hold times, extended attributes, sockets, devices
+// or which files are hard links. The package starts no program, git included,
+// so no configuration, hook or attribute of a repository has any effect.
+package checkpoint
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"paddock/policy/files"
+	"paddock/policy/store"
+)
+
+const version = 1
+
+// A Store holds one thread's checkpoints:
+//
+//	data/   content and folder listings
+//	runs/   a file for each run, locked while it lives, naming its two checkpoints
+//	head    the latest checkpoint of each folder, which is the next one's cache
+//	lock    held to add or remove any of these; its time is that of the last pruning
+//	live    shared by the runs that are writing to the folders
+type Store struct {
+	Dir string
+	// Progress, if set, is called every second of a long job, and at its end.
+	Progress func(job string, files int64, done bool)
+
+	mu    sync.Mutex
+	packs map[uint64]*os.File
+}
+
+// For returns the store in a thread's state folder.
+func For(threadDir string) *Store { return &Store{Dir: filepath.Join(threadDir, "checkpoints")} }
+
+// Close lets go of the store's open files.
+func (s *Store) Close() {
+	for _, file := range s.packs {
+		file.Close()
+	}
+	s.packs = nil
+}
+
+// Scope says what a run's checkpoints cover.
+type Scope struct {
+	// Project is the folder that names are shown relative to.
+	Project string `json:"project"`
+	// Folders are absolute and free of links.
+	Folders Paths `json:"folders"`
+	// Hide and Show are the run's globs. No diff shows what a hidden file holds.
+	Hide []files.Glob `json:"hide,omitempty"`
+	Show []files.Glob `json:"show,omitempty"`
+	// Copy, for a throwaway run, is the folder that precedes each path on disk.
+	Copy string `json:"-"`
+}
+
+// outermost returns the folders that lie in no other, sorted.
+func outermost(folders []string) []string {
+	var outer []string
+	for _, folder := range slices.Sorted(slices.Values(folders)) {
+		if !withinAny(folder, outer) {
+			outer = append(outer, folder)
+		}
+	}
+	return outer
+}
+
+// Paths are file names. They are stored quoted, since JSON would mangle a name
+// that is not UTF-8.
+type Paths []string
+
+func (p Paths) MarshalText() ([]byte, error) {
+	var out []byte
+	for _, name := range p {
+		out = strconv.AppendQuote(out, name)
+	}
+	return out, nil
+}
+
+func (p *Paths) UnmarshalText(text []byte) error {
+	*p = nil
+	for rest := string(text); rest != ""; {
+		quoted, err := strconv.QuotedPrefix(rest)
+		if err != nil {
+			return err
+		}
+		name, _ := strconv.Unquote(quoted)
+		*p, rest = append(*p, name), rest[len(quoted):]
+	}
+	return nil
+}
+
+// A Run is anything that changed the folders, with the checkpoints around it:
+// a command, an undo or an apply.
+type Run struct {
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+	Scope
+	Throwaway bool `json:"throwaway,omitempty"`
+	// Of is the run that this one undid or applied.
+	Of    string    `json:"of,omitempty"`
+	Start time.Time `json:"start"`
+	End   time.Time `json:"end,omitzero"`
+	// Joined says that another run was live when this one began.
+	Joined bool   `json:"joined,omitempty"`
+	Before []byte `json:"before"`
+	After  []byte `json:"after,omitempty"`
+	// Hidden, which the caller sets before Finish, names the files hidden from the run.
+	Hidden Paths `json:"hidden,omitempty"`
+	// Guarded and Ignored name the changes to a copy that are not brought back.
+	Guarded Paths `json:"guarded,omitempty"`
+	Ignored Paths `json:"ignored,omitempty"`
+
+	store         *Store
+	before, after listing
+	file, live    *os.File
+}
+
+// ErrNone means that a run has no checkpoint, or no longer has one.
+var ErrNone = errors.New("no checkpoint")
+
+func (s *Store) runPath(id string) string { return filepath.Join(s.Dir, "runs", id) }
+
+func (s *Store) lock() (*os.File, error) {
+	name := filepath.Join(s.Dir, "lock")
+	file, err := openOwn(name, unix.O_RDWR)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err := os.MkdirAll(s.runPath(""), 0o700); err != nil {
+			return nil, err
+		}
+		return store.Lock(name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// Begin takes the checkpoint that a run starts from.
+func (s *Store) Begin(id string, scope Scope) (*Run, error) {
+	lock, err := s.lock()
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	run := &Run{Version: version, ID: id, Scope: scope, Throwaway: scope.Copy != "", Start: time.Now(), store: s}
+	if run.before, err = s.checkpoint(scope, nil); err != nil {
+		return nil, err
+	}
+	return run, run.open()
+}
+
+// open records the run and marks it live, with the store locked.
+func (r *Run) open() (err error) {
+	defer func() {
+		if err != nil {
+			r.release()
+		}
+	}()
+	if !r.Throwaway {
+		if r.live, err = openOwn(filepath.Join(r.store.Dir, "live"), unix.O_RDWR|unix.O_CREAT); err != nil {
+			return err
+		}
+		r.Joined = r.Joined || unix.Flock(int(r.live.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil
+		if err := unix.Flock(int(r.live.Fd()), unix.LOCK_SH); err != nil {
+			return err
+		}
+	}
+	if r.file, err = openOwn(r.store.runPath(r.ID), unix.O_WRONLY|unix.O_CREAT|unix.O_APPEND); err != nil {
+		return err
+	}
+	if err := unix.Flock(int(r.file.Fd()), unix.LOCK_EX); err != nil {
+		return err
+	}
+	return r.write()
+}
+
+func (r *Run) release() {
+	r.file.Close()
+	r.live.Close()
+}
+
+// write appends the run to its file, where the last whole line counts.
+func (r *Run) write() error {
+	r.Before, r.After = r.before.encode(), r.after.encode()
+	line, err := json.Marshal(r)
+	if err == nil {
+		_, err = r.file.Write(append([]byte{'\n'}, line...))
+	}
+	return err
+}
+
+// Finish takes the checkpoint that the run ends with, and prunes old ones.
+// For a throwaway run, guarded says which paths' changes must stay behind.
+func (r *Run) Finish(guarded func(name string, folder bool) bool) error {
+	defer r.release()
+	lock, err := r.store.lock()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if r.after, err = r.store.checkpoint(r.Scope, r.before); err != nil {
+		return err
+	}
+	r.End = time.Now()
+	if r.Throwaway {
+		if err := r.sift(guarded); err != nil {
+			return err
+		}
+	}
+	if err := r.write(); err != nil {
+		return err
+	}
+	return r.store.pruneIfDue(lock, r)
+}
+
+// Load reads a run.
+func (s *Store) Load(id string) (*Run, error) {
+	name := s.runPath(filepath.Base(id))
+	data, err := os.ReadFile(name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	for _, line := range slices.Backward(bytes.Split(data, []byte{'\n'})) {
+		if !json.Valid(line) {
+			continue
+		}
+		run := &Run{store: s}
+		err := json.Unmarshal(line, run)
+		if err := store.CheckVersion(name, run.Version, version); err != nil {
+			return nil, err
+		}
+		if err == nil {
+			run.before, err = decode(run.Before)
+		}
+		if err == nil {
+			run.after, err = decode(run.After)
+		}
+		return run, err
+	}
+	return nil, ErrNone
+}
+
+// Runs returns the runs that have checkpoints, newest first.
+func (s *Store) Runs() ([]*Run, error) {
+	stored, err := os.ReadDir(s.runPath(""))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var runs []*Run
+	for _, file := range stored {
+		switch run, err := s.Load(file.Name()); {
+		case err == nil:
+			runs = append(runs, run)
+		case !errors.Is(err, ErrNone):
+			return nil, err
+		}
+	}
+	slices.SortFunc(runs, func(a, b *Run) int { return b.Start.Compare(a.Start) })
+	return runs, nil
+}
+
+// Live reports whether the run is still going.
+func (r *Run) Live() bool { return r.End.IsZero() && store.Held(r.store.runPath(r.ID)) }
+
+// head is the cache for the next checkpoint.
+type head struct {
+	roots listing
+	grown int64 // bytes stored since the last pruning
+}
+
+const headLine = "paddock checkpoints %d, grown %d\n"
+
+func (s *Store) readHead() (head, error) {
+	name := filepath.Join(s.Dir, "head")
+	file, err := openOwn(name, unix.O_RDONLY)
+	if errors.Is(err, fs.ErrNotExist) {
+		return head{}, nil
+	}
+	if err != nil {
+		return head{}, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(file)
+	// A head that a power cut spoilt is an empty cache.
+	h, found, rest := head{}, version, bytes.NewBuffer(data)
+	_, _ = fmt.Fscanf(rest, headLine, &found, &h.grown)
+	h.roots, _ = decode(rest.Bytes())
+	return h, errors.Join(err, store.CheckVersion(name, found, version))
+}
+
+func (s *Store) writeHead(h head) error {
+	return store.WriteCache(filepath.Join(s.Dir, "head"), append(fmt.Appendf(nil, headLine, version, h.grown), h.roots.encode()...))
+}
+
+// checkpoint scans the folders, with the store locked. Given an earlier
+// checkpoint to follow, it keeps and leaves out the same things.
+func (s *Store) checkpoint(scope Scope, follow listing) (listing, error) {
+	h, err := s.readHead()
+	if err != nil {
+		return nil, err
+	}
+	scope.Folders = outermost(scope.Folders)
+	// Copies have a cache of their own: their stamps would spoil the original's.
+	suffix := ""
+	if scope.Copy != "" {
+		suffix = "/"
+	}
+	earlier := follow
+	if follow == nil {
+		for _, folder := range scope.Folders {
+			e := h.roots.find(folder + suffix)
+			if !e.exists() {
+				e = h.roots.find(folder)
+			}
+			e.name = folder
+			earlier = append(earlier, e)
+		}
+	}
+	roots, added, err := s.take(scope, earlier, follow != nil)
+	if err != nil || added == 0 || scope.Copy != "" && follow != nil {
+		return roots, err
+	}
+	for _, e := range roots {
+		e.name += suffix
+		h.roots = append(slices.DeleteFunc(h.roots, func(old entry) bool { return old.name == e.name }), e)
+	}
+	h.roots.sort()
+	h.grown += added
+	return roots, s.writeHead(h)
+}
+
+// watch reports the count until stop is called.
+func (s *Store) watch(job string, count *atomic.Int64) (stop func()) {
+	if s.Progress == nil {
+		return func() {}
+	}
+	var mu sync.Mutex
+	var timer *time.Timer
+	var shown, stopped bool
+	mu.Lock()
+	defer mu.Unlock()
+	timer = time.AfterFunc(time.Second, func() {
+		mu.Lock()
+		defer mu.Unlock()
+		if !stopped {
+			shown = true
+			s.Progress(job, count.Load(), false)
+			timer.Reset(time.Second)
+		}
+	})
+	return func() {
+		mu.Lock()
+		defer mu.Unlock()
+		stopped = true
+		timer.Stop()
+		if shown {
+			s.Progress(job, count.Load(), true)
+		}
+	}
+}
