@@ -1,0 +1,116 @@
+package main
+
+import (
+	"encoding"
+	"errors"
+	"io"
+	"strconv"
+
+	"github.com/spf13/pflag"
+
+	"paddock/policy"
+)
+
+// planFromArgs resolves "[FLAGS] [--] COMMAND..." for the subcommand name.
+// more, which may be nil, adds the subcommand's own flags. The command may be
+// empty. A request for help comes back as pflag.ErrHelp.
+func planFromArgs(name string, args []string, more func(*pflag.FlagSet)) (*policy.Plan, error) {
+	var settings policy.Settings
+	flags := runFlags(name, &settings)
+	if more != nil {
+		more(flags)
+	}
+	if err := parseRunFlags(flags, args); err != nil {
+		return nil, err
+	}
+	settings.Command = flags.Args()
+	return policy.Resolve(settings)
+}
+
+// threadFor finds the thread called name, or the default one if name is empty.
+func threadFor(name string) (policy.Thread, policy.Dirs, error) {
+	dirs, err := policy.UserDirs()
+	if err != nil {
+		return policy.Thread{}, dirs, err
+	}
+	thread, err := policy.FindThread(dirs, name, ".")
+	return thread, dirs, err
+}
+
+func parseRunFlags(flags *pflag.FlagSet, args []string) error {
+	err := flags.Parse(args)
+	if err == nil || errors.Is(err, pflag.ErrHelp) {
+		return err
+	}
+	return &policy.Refusal{Err: err, Hint: "paddock's flags go before the command; see: paddock --help"}
+}
+
+// runFlags returns the flags of a run, which fill s. They end at the command.
+func runFlags(name string, s *policy.Settings) *pflag.FlagSet {
+	f := pflag.NewFlagSet(name, pflag.ContinueOnError)
+	f.SetInterspersed(false)
+	f.SetOutput(io.Discard)
+	f.SortFlags = false
+	switchFlag := func(field **bool, name, usage string) {
+		f.BoolFunc(name, usage, func(value string) error {
+			on, err := strconv.ParseBool(value)
+			*field = &on
+			return err
+		})
+	}
+
+	f.StringArrayVar(&s.RW, "rw", nil, "let the run write `PATH`")
+	f.StringArrayVar(&s.RO, "ro", nil, "let the run read `PATH`")
+	f.StringArrayVar(&s.Hide, "hide", nil, "hide the files that match `GLOB`")
+	f.StringArrayVar(&s.Show, "show", nil, "show the hidden files that match `GLOB`")
+	f.StringArrayVar(&s.Env, "env", nil, "pass on a variable, or set it: `NAME[=VALUE]`")
+
+	f.StringArrayVar(&s.Deny, "deny", nil, "refuse the commands that match `RULE`")
+	f.StringArrayVar(&s.Ask, "ask", nil, "hold the commands that match `RULE` for approval")
+	f.StringArrayVar(&s.Allow, "allow", nil, "exempt the commands that match `RULE`")
+	f.Func("ask-timeout", "refuse an ask after `DURATION` (default 30m)", setOptional(&s.AskTimeout))
+	f.Func("yolo-for", "approve every ask for the first `DURATION`", setOptional(&s.YoloFor))
+	f.Func("approver", "let `COMMAND` answer asks", func(value string) error {
+		s.Approver = &value
+		return nil
+	})
+
+	f.StringArrayVar(&s.Host, "host", nil, "let the run reach `HOST[:PORT]`")
+	f.Func("net", "reach listed hosts, any public one, or none: `list|open|off`", func(value string) error {
+		return s.Net.UnmarshalText([]byte(value))
+	})
+	f.Func("publish", "serve the run's `PORT` on this machine's loopback", func(value string) error {
+		s.Publish = append(s.Publish, policy.Port{})
+		return s.Publish[len(s.Publish)-1].UnmarshalText([]byte(value))
+	})
+	f.StringArrayVar(&s.Socket, "socket", nil, "let the run connect to the unix socket at `PATH`")
+	switchFlag(&s.Push, "push", "push to the project's remotes without asking")
+
+	f.StringVar(&s.Thread, "thread", "", "use the thread called `NAME`")
+	f.StringVar(&s.Policy, "policy", "", "read more flags from the TOML `FILE`")
+	f.StringVar(&s.Agent, "agent", "", "use the agent profile called `NAME`")
+	f.Func("walls", "how the kernel confines the run: `auto|namespaces|landlock`", func(value string) error {
+		return s.Walls.UnmarshalText([]byte(value))
+	})
+
+	switchFlag(&s.Throwaway, "throwaway", "work on a private copy of the folders")
+	f.StringVar(&s.Patch, "patch", "", "write the run's changes to `FILE`")
+	f.StringVar(&s.Report, "report", "", "write a JSON report to `FILE`")
+
+	f.Func("max-duration", "end the run after `DURATION`", setOptional(&s.MaxDuration))
+	f.Func("max-procs", "allow `N` processes at once", setOptional(&s.MaxProcs))
+	f.Func("max-memory", "allow `SIZE` of memory", setOptional(&s.MaxMemory))
+	f.Func("max-requests", "allow `N` requests to the model's host", setOptional(&s.MaxRequests))
+	return f
+}
+
+// setOptional returns a flag's parser for a field that is nil until it is set.
+func setOptional[T any, P interface {
+	*T
+	encoding.TextUnmarshaler
+}](field *P) func(string) error {
+	return func(value string) error {
+		*field = new(T)
+		return (*field).UnmarshalText([]byte(value))
+	}
+}
