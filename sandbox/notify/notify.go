@@ -102,30 +102,38 @@ func (r *Request) Fail(err error) {
 
 // ReturnFile gives the caller a copy of fd, and ends the call with its number.
 func (r *Request) ReturnFile(fd int, closeOnExec bool) {
-	if err := r.add(addition{flags: unix.SECCOMP_ADDFD_FLAG_SEND, source: uint32(fd)}, closeOnExec); err != nil {
+	if _, err := r.add(addition{flags: unix.SECCOMP_ADDFD_FLAG_SEND, source: uint32(fd)}, closeOnExec); err != nil {
 		r.Fail(err)
 	}
+}
+
+// AddFile gives the caller a copy of fd, and returns its number there.
+// The call still needs its answer.
+func (r *Request) AddFile(fd int, closeOnExec bool) (int, error) {
+	return r.add(addition{source: uint32(fd)}, closeOnExec)
 }
 
 // ReplaceFile makes the caller's descriptor target a copy of fd, as dup3 would.
 // The call still needs its answer.
 func (r *Request) ReplaceFile(target, fd int, closeOnExec bool) error {
-	return r.add(addition{flags: unix.SECCOMP_ADDFD_FLAG_SETFD, source: uint32(fd), target: uint32(target)}, closeOnExec)
+	_, err := r.add(addition{flags: unix.SECCOMP_ADDFD_FLAG_SETFD, source: uint32(fd), target: uint32(target)}, closeOnExec)
+	return err
 }
 
 // Valid reports whether the caller still waits. If so, Pid has not been reused,
 // and what was read or opened through it before now was the caller's.
 func (r *Request) Valid() bool {
 	id := r.id
-	return r.ioctl(unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&id)) == nil
+	_, err := r.ioctl(unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&id))
+	return err == nil
 }
 
 func (r *Request) respond(answer response) {
 	answer.id = r.id
-	_ = r.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)) // fails only if the caller is gone
+	_, _ = r.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)) // fails only if the caller is gone
 }
 
-func (r *Request) add(file addition, closeOnExec bool) error {
+func (r *Request) add(file addition, closeOnExec bool) (int, error) {
 	file.id = r.id
 	if closeOnExec {
 		file.targetFlags = unix.O_CLOEXEC
@@ -133,11 +141,12 @@ func (r *Request) add(file addition, closeOnExec bool) error {
 	return r.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&file))
 }
 
-func (r *Request) ioctl(op uintptr, arg unsafe.Pointer) error {
-	return with(r.listener, func(fd int) error {
+func (r *Request) ioctl(op uintptr, arg unsafe.Pointer) (result int, err error) {
+	err = with(r.listener, func(fd int) error {
 		for {
-			switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), op, uintptr(arg)); errno {
+			switch n, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), op, uintptr(arg)); errno {
 			case 0:
+				result = int(n)
 				return nil
 			case unix.EINTR:
 			default:
@@ -145,6 +154,7 @@ func (r *Request) ioctl(op uintptr, arg unsafe.Pointer) error {
 			}
 		}
 	})
+	return result, err
 }
 
 // with keeps a file's number from being reused during use: an answer may come

@@ -6,6 +6,7 @@
 //	})
 //
 // The first rule that matches decides, and a call that matches none is allowed.
+// A call newer than this package fails with ENOSYS, as on an older kernel.
 // Only the machine's native ABI is served: a 32-bit or x32 call, whose numbers
 // would slip past the rules, kills the process.
 package seccomp
@@ -41,6 +42,17 @@ type Rule struct {
 	Action Action
 }
 
+// Matches tells whether the filter would apply the rule to this call.
+func (r *Rule) Matches(call uint32, args *[6]uint64) bool {
+	return r.Call == call && !slices.ContainsFunc(r.When, func(test Test) bool {
+		half := uint32(args[test.Arg])
+		if test.High {
+			half = uint32(args[test.Arg] >> 32)
+		}
+		return (half&test.Mask == test.Value) == test.Not
+	})
+}
+
 // Test compares 32 bits of an argument. The kernel ignores the high half of an
 // int, so a test of all 64 bits could be dodged.
 type Test struct {
@@ -67,6 +79,9 @@ const (
 	x32Bit     = 0x40000000
 )
 
+// lastKnown is the newest call that Paddock's rules were written with in mind.
+const lastKnown = unix.SYS_RSEQ_SLICE_YIELD
+
 // Compile returns the filter for rules.
 func Compile(rules []Rule) []unix.SockFilter {
 	arch := uint32(unix.AUDIT_ARCH_X86_64)
@@ -86,6 +101,8 @@ func Compile(rules []Rule) []unix.SockFilter {
 		jump(unix.BPF_JEQ, ^uint32(0), 0, 1), // a debugger skips a call by making it -1
 		answer(Allow),
 		answer(kill),
+		jump(unix.BPF_JGT, lastKnown, 0, 1),
+		answer(Errno(unix.ENOSYS)),
 	}, search(slices.Sorted(maps.Keys(byCall)), byCall)...)
 }
 

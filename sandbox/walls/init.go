@@ -1,8 +1,10 @@
 package walls
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"strconv"
 	"syscall"
@@ -60,7 +62,7 @@ func (p *initProcess) prepare(role string) (files []int, err error) {
 	}
 	paths := []string{"/"}
 	if role == roleFirst {
-		if err := raiseLoopback(); err != nil {
+		if err := addAddress(netip.PrefixFrom(Spare().Addr().Next(), Spare().Bits())); err != nil {
 			return nil, fmt.Errorf("raise the loopback device: %w", err)
 		}
 		paths = append(paths, "/proc/self/ns/user", "/proc/self/ns/net")
@@ -91,6 +93,8 @@ func (p *initProcess) handle(m *message) {
 			p.reply([]int{fd}, nil)
 			return
 		}
+	case m.op == opAddress:
+		err = addAddress(netip.PrefixFrom(netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, uint32(m.number)))), 32))
 	case p.tree == nil:
 		err = errors.New("the command has not started")
 	case m.op == opCover && p.view != nil:

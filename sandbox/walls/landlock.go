@@ -134,7 +134,7 @@ func (r *ruleset) allowHost(mounts []Mount) error {
 		}
 	}
 	for _, m := range mounts {
-		if m.Access != Hide && m.Access != Link {
+		if m.Access != Hide && m.Access != Link && m.Access != Text {
 			err = errors.Join(err, r.allowAround(m.Source(), m.rights(), hidden))
 		}
 	}

@@ -29,6 +29,8 @@ func (v *view) mountAll(mounts []Mount) error {
 		case m.Access == Link && parent.Own:
 			err = makeLink(m)
 		case m.Access == Link:
+		case m.Access == Text:
+			err = v.mountText(m, parent.Own)
 		case m.Access == Hide && (parent.Own || parent.Access == Hide):
 			continue // the host's file is not in view
 		case m.Access == Hide:
@@ -79,6 +81,17 @@ func (v *view) mount(m Mount, create bool) error {
 		return nil
 	}
 	return bind(place{dir: source}, place{dir: target}, attributes)
+}
+
+func (v *view) mountText(m Mount, create bool) error {
+	if create {
+		point, err := makePoint(m.Path, false)
+		if err != nil {
+			return err
+		}
+		unix.Close(point)
+	}
+	return v.cover([]Cover{{Path: m.Path, Kind: Mask, Content: []byte(m.From)}})
 }
 
 // layer mounts an overlay whose upper half is in memory.

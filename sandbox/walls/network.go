@@ -2,6 +2,7 @@ package walls
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -26,8 +27,9 @@ type Network interface {
 // in the run expects to own. RFC 2544 sets them aside for tests.
 func Spare() netip.Prefix { return netip.PrefixFrom(netip.AddrFrom4([4]byte{198, 18, 0, 0}), 15) }
 
-// raiseLoopback runs in init. On a loopback device, all of a prefix is local.
-func raiseLoopback() error {
+// addAddress raises the loopback device, in init, and makes all of an IPv4 prefix local.
+func addAddress(prefix netip.Prefix) error {
+	alias := fmt.Sprintf("lo:%x", prefix.Addr().AsSlice())
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -42,26 +44,31 @@ func raiseLoopback() error {
 	}
 	return errors.Join(
 		set("lo", unix.SIOCSIFFLAGS, func(r *unix.Ifreq) error { r.SetUint16(unix.IFF_UP); return nil }),
-		set("lo:1", unix.SIOCSIFADDR, func(r *unix.Ifreq) error { return r.SetInet4Addr(Spare().Addr().Next().AsSlice()) }),
-		set("lo:1", unix.SIOCSIFNETMASK, func(r *unix.Ifreq) error { return r.SetInet4Addr(net.CIDRMask(Spare().Bits(), 32)) }),
+		set(alias, unix.SIOCSIFADDR, func(r *unix.Ifreq) error { return r.SetInet4Addr(prefix.Addr().AsSlice()) }),
+		set(alias, unix.SIOCSIFNETMASK, func(r *unix.Ifreq) error { return r.SetInet4Addr(net.CIDRMask(prefix.Bits(), 32)) }),
 	)
 }
 
-// socket has init make a socket, which stays in the run's network wherever it is used.
+// Socket has init make a socket, which stays in the run's network wherever it is used.
+func (b *Box) Socket(family, kind int) (int, error) {
+	reply, err := b.call(&message{op: opSocket, number: family<<8 | kind&0xff})
+	if err != nil {
+		return -1, err
+	}
+	if len(reply.files) == 0 {
+		return -1, unix.EMFILE
+	}
+	return reply.files[0], nil
+}
+
 func (b *Box) socket(kind int, addr netip.AddrPort) (int, unix.Sockaddr, error) {
 	var target unix.Sockaddr = &unix.SockaddrInet6{Addr: addr.Addr().As16(), Port: int(addr.Port())}
 	family := unix.AF_INET6
 	if addr.Addr().Is4() {
 		family, target = unix.AF_INET, &unix.SockaddrInet4{Addr: addr.Addr().As4(), Port: int(addr.Port())}
 	}
-	reply, err := b.call(&message{op: opSocket, number: family<<8 | kind})
-	if err != nil {
-		return -1, nil, err
-	}
-	if len(reply.files) == 0 {
-		return -1, nil, unix.EMFILE
-	}
-	return reply.files[0], target, nil
+	fd, err := b.Socket(family, kind)
+	return fd, target, err
 }
 
 func (b *Box) bound(kind int, addr netip.AddrPort) (*os.File, error) {
@@ -69,7 +76,12 @@ func (b *Box) bound(kind int, addr netip.AddrPort) (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen on %s in the run: %w", addr, err)
 	}
-	if err = unix.Bind(fd, target); err == nil && kind == unix.SOCK_STREAM {
+	if err = unix.Bind(fd, target); errors.Is(err, unix.EADDRNOTAVAIL) && addr.Addr().Is4() {
+		if err = b.tell(&message{op: opAddress, number: int(binary.BigEndian.Uint32(addr.Addr().AsSlice()))}); err == nil {
+			err = unix.Bind(fd, target)
+		}
+	}
+	if err == nil && kind == unix.SOCK_STREAM {
 		err = unix.Listen(fd, unix.SOMAXCONN)
 	}
 	if err != nil {
@@ -79,7 +91,7 @@ func (b *Box) bound(kind int, addr netip.AddrPort) (*os.File, error) {
 	return os.NewFile(uintptr(fd), "socket"), nil
 }
 
-// Listen implements [Network] under namespaces.
+// Listen implements [Network] under namespaces. It makes any IPv4 address local.
 func (b *Box) Listen(addr netip.AddrPort) (net.Listener, error) {
 	file, err := b.bound(unix.SOCK_STREAM, addr)
 	if err != nil {

@@ -72,6 +72,9 @@ const (
 	Hide
 	// Link makes Path a symbolic link to From. Landlock walls need none.
 	Link
+	// Text makes Path a read-only file that holds From, if the view has such a
+	// file or room for one. Landlock walls cannot, and pass it over.
+	Text
 )
 
 // Mount puts a file or folder of the host in view.

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"paddock/policy/text"
+	"paddock/sandbox"
+)
+
+func init() { subcommands["run"] = runCommand }
+
+func runCommand(args []string) error {
+	plan, err := planFromArgs("run", args, nil)
+	if err != nil {
+		return err
+	}
+	result, err := sandbox.Run(context.Background(), plan, sandbox.Options{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Foreground: true})
+	if result.Ending != sandbox.Denied {
+		printRefusals(result)
+	}
+	for _, line := range result.Notices {
+		say(line)
+	}
+	if err != nil {
+		printError(err)
+	}
+	return exitStatus(result.Status)
+}
+
+// printRefusals says in a few lines what was blocked, and how to allow it.
+func printRefusals(result *sandbox.Result) {
+	const most = 5
+	for _, refusal := range result.Refusals[:min(len(result.Refusals), most)] {
+		line := "blocked " + text.Clip(refusal.Subject(), 100)
+		if refusal.Count > 1 {
+			line += fmt.Sprintf(" (%d times)", refusal.Count)
+		}
+		if why := refusal.Why(); why != "" {
+			line += ": " + text.Clip(why, 200)
+		}
+		if refusal.Hint != "" {
+			line += "; to allow it: " + text.Escape(refusal.Hint)
+		}
+		say(line)
+	}
+	if more := len(result.Refusals) - most; more > 0 {
+		say(fmt.Sprintf("and %d more; see: paddock log --refused %s", more, result.ID))
+	}
+}

@@ -1,0 +1,5 @@
+package sandbox
+
+type agentState struct{}
+
+func (r *run) prepareAgent() error { return nil }

@@ -1,0 +1,5 @@
+package sandbox
+
+type gitState struct{}
+
+func (r *run) prepareGit() error { return nil }

@@ -1,0 +1,49 @@
+package job
+
+import (
+	"os"
+	"os/signal"
+
+	"golang.org/x/sys/unix"
+)
+
+// Terminal is this process's controlling terminal.
+type Terminal struct {
+	fd         int
+	foreground bool
+}
+
+// OpenTerminal returns the controlling terminal, or nil if there is none.
+func OpenTerminal() *Terminal {
+	fd, err := unix.Open("/dev/tty", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	t := &Terminal{fd: fd}
+	t.foreground = t.holder() == unix.Getpgrp()
+	return t
+}
+
+func (t *Terminal) holder() int {
+	group, _ := unix.IoctlGetUint32(t.fd, unix.TIOCGPGRP)
+	return int(group)
+}
+
+// Alert rings the bell, and shows line too unless a full-screen program has the terminal.
+func (t *Terminal) Alert(line string) {
+	out := "\a"
+	if modes, err := unix.IoctlGetTermios(t.fd, unix.TCGETS); err == nil && modes.Lflag&unix.ICANON != 0 {
+		out += line + "\n"
+	}
+	_, _ = unix.Write(t.fd, []byte(out))
+}
+
+// Close takes the terminal back if a group that has died, such as a shell's in
+// the run, was left holding it.
+func (t *Terminal) Close() {
+	if holder := t.holder(); t.foreground && holder != unix.Getpgrp() && holder > 0 && unix.Kill(-holder, 0) != nil {
+		signal.Ignore(os.Signal(unix.SIGTTOU))
+		_ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, unix.Getpgrp())
+	}
+	unix.Close(t.fd)
+}

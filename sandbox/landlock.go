@@ -1,0 +1,5 @@
+package sandbox
+
+type landlockState struct{}
+
+func (r *run) mediate() error { return nil }

@@ -1,0 +1,5 @@
+package sandbox
+
+type networkState struct{}
+
+func (r *run) startNetwork() error { return nil }

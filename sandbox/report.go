@@ -1,0 +1,3 @@
+package sandbox
+
+func (r *run) writeReport(error) error { return nil }

@@ -1,0 +1,5 @@
+package sandbox
+
+type secretsState struct{}
+
+func (r *run) openSecrets() error { return nil }

@@ -1,0 +1,3 @@
+package sandbox
+
+func (r *run) copyFolders() error { return nil }

@@ -1,0 +1,5 @@
+package sandbox
+
+type undoState struct{}
+
+func (r *run) takeCheckpoint() error { return nil }

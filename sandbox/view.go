@@ -1,0 +1,143 @@
+package sandbox
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"paddock/policy"
+	"paddock/sandbox/walls"
+)
+
+// buildView gives the command's cell its files and its environment.
+func (r *run) buildView() (err error) {
+	if r.main.home, err = filepath.EvalSymlinks(r.plan.Thread.Home); err != nil {
+		return err
+	}
+	for _, variable := range r.plan.Env {
+		r.main.spec.Env = append(r.main.spec.Env, variable.Value)
+	}
+	r.main.spec.Dir = r.inside(r.plan.Dir)
+	r.furnish(r.main, walls.Write)
+	return nil
+}
+
+// furnish puts the plan's folders in a cell's view, the writable ones with the
+// given access, and sets HOME, TMPDIR and PWD. The cell's home, tmp and Dir must be set.
+func (r *run) furnish(c *cell, folders walls.Access) {
+	add := func(m walls.Mount) { c.spec.Mounts = append(c.spec.Mounts, m) }
+	for _, item := range slices.Concat(r.plan.System, r.plan.RO) {
+		if path := c.followLinks(item.Value); path != "" {
+			add(walls.Mount{Path: path, From: r.source(path)})
+		}
+	}
+	for _, item := range r.plan.RW {
+		add(walls.Mount{Path: item.Value, From: r.source(item.Value), Access: folders})
+	}
+	for _, dir := range r.plan.Dirs.Private() {
+		if dir, err := filepath.EvalSymlinks(dir); err == nil && r.inView(dir) {
+			add(walls.Mount{Path: dir, Access: walls.Hide})
+		}
+	}
+	add(walls.Mount{Path: sharedInside, From: r.sharedDir()})
+
+	home, tmp := c.home, c.tmp
+	if r.walls == policy.Namespaces {
+		home, tmp = r.plan.Dirs.Home, "/tmp"
+		c.fitSystemFiles(home)
+	}
+	// These go first, so that a folder of the plan's at the same path wins.
+	c.spec.Mounts = append([]walls.Mount{
+		{Path: "/tmp", From: c.tmp, Access: walls.Write, Own: true},
+		{Path: "/var/tmp", From: c.tmp, Access: walls.Write, Own: true},
+		{Path: home, From: c.home, Access: walls.Write, Own: true},
+	}, c.spec.Mounts...)
+	c.spec.Setenv("HOME", home)
+	c.spec.Setenv("TMPDIR", tmp)
+	c.spec.Setenv("PWD", c.spec.Dir)
+}
+
+// source returns where the host keeps what the run sees at the plan's path.
+func (r *run) source(path string) string {
+	best, found := "", path
+	for folder, private := range r.copies {
+		if rest, ok := below(path, folder); ok && len(folder) > len(best) {
+			best, found = folder, filepath.Join(private, rest)
+		}
+	}
+	return found
+}
+
+// inside returns where the run sees the plan's path.
+func (r *run) inside(path string) string {
+	if r.walls == policy.Landlock {
+		return r.source(path)
+	}
+	return path
+}
+
+func (r *run) inView(path string) bool {
+	return slices.ContainsFunc(slices.Concat(r.plan.System, r.plan.RO, r.plan.RW), func(item policy.Item) bool {
+		_, ok := below(path, item.Value)
+		return ok
+	})
+}
+
+// below returns the rest of path, if it is dir or lies in it.
+func below(path, dir string) (string, bool) {
+	if path == dir {
+		return ".", true
+	}
+	return strings.CutPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}
+
+// followLinks repeats in the view each link that leads on from a path of the
+// system's, and returns where they end. It returns "" for a loop.
+func (c *cell) followLinks(path string) string {
+	for range 40 {
+		target, err := os.Readlink(path)
+		if err != nil {
+			return path
+		}
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(filepath.Dir(path), target)
+		}
+		c.spec.Mounts = append(c.spec.Mounts, walls.Mount{Path: path, From: target, Access: walls.Link})
+		path = target
+		if dir, err := filepath.EvalSymlinks(filepath.Dir(target)); err == nil && dir != filepath.Dir(target) {
+			c.spec.Mounts = append(c.spec.Mounts, walls.Mount{Path: filepath.Dir(target), From: dir, Access: walls.Link})
+			path = filepath.Join(dir, filepath.Base(target))
+		}
+	}
+	return ""
+}
+
+// replaceSystemFile shows content at a path such as /etc/resolv.conf, which may
+// be a chain of links that leaves the view. It needs namespaces.
+func (c *cell) replaceSystemFile(path, content string) {
+	if path = c.followLinks(path); path != "" {
+		c.spec.Mounts = append(c.spec.Mounts, walls.Mount{Path: path, From: content, Access: walls.Text})
+	}
+}
+
+// fitSystemFiles mends what namespaces would break.
+func (c *cell) fitSystemFiles(home string) {
+	// A user from LDAP or systemd-homed is looked up through a socket of the host's.
+	uid, name := strconv.Itoa(os.Geteuid()), os.Getenv("USER")
+	users, err := os.ReadFile("/etc/passwd")
+	if err == nil && name != "" && !strings.Contains(string(users), ":x:"+uid+":") && !strings.ContainsAny(name+home, ":\n") {
+		c.replaceSystemFile("/etc/passwd", fmt.Sprintf("%s:x:%s:%d::%s:/bin/sh\n%s", name, uid, os.Getegid(), home, users))
+	}
+	// Root's files belong to nobody here, and ssh refuses to include such a file.
+	if os.Geteuid() != 0 {
+		included, _ := filepath.Glob("/etc/ssh/ssh_config.d/*.conf")
+		for _, path := range included {
+			if content, err := os.ReadFile(path); err == nil {
+				c.replaceSystemFile(path, string(content))
+			}
+		}
+	}
+}
