@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -17,9 +16,7 @@ func (r *run) buildView() (err error) {
 	if r.main.home, err = filepath.EvalSymlinks(r.plan.Thread.Home); err != nil {
 		return err
 	}
-	for _, variable := range r.plan.Env {
-		r.main.spec.Env = append(r.main.spec.Env, variable.Value)
-	}
+	r.main.spec.Env = r.plan.Environ(r.homeInside(r.main))
 	r.main.spec.Dir = r.inside(r.plan.Dir)
 	r.furnish(r.main, walls.Write)
 	return nil
@@ -29,24 +26,28 @@ func (r *run) buildView() (err error) {
 // given access, and sets HOME, TMPDIR and PWD. The cell's home, tmp and Dir must be set.
 func (r *run) furnish(c *cell, folders walls.Access) {
 	add := func(m walls.Mount) { c.spec.Mounts = append(c.spec.Mounts, m) }
-	for _, item := range slices.Concat(r.plan.System, r.plan.RO) {
+	for _, item := range r.plan.System {
 		if path := c.followLinks(item.Value); path != "" {
-			add(walls.Mount{Path: path, From: r.source(path)})
+			add(walls.Mount{Path: path})
 		}
+	}
+	for _, item := range r.plan.RO {
+		add(walls.Mount{Path: item.Value, From: r.source(item.Value)})
 	}
 	for _, item := range r.plan.RW {
 		add(walls.Mount{Path: item.Value, From: r.source(item.Value), Access: folders})
 	}
-	for _, dir := range r.plan.Dirs.Private() {
-		if dir, err := filepath.EvalSymlinks(dir); err == nil && r.inView(dir) {
-			add(walls.Mount{Path: dir, Access: walls.Hide})
-		}
+	for _, item := range r.plan.Sealed {
+		add(walls.Mount{Path: item.Value, Access: walls.Hide})
+	}
+	for _, link := range r.plan.Links {
+		add(walls.Mount{Path: link.Path, From: link.Target, Access: walls.Link})
 	}
 	add(walls.Mount{Path: sharedInside, From: r.sharedDir()})
 
-	home, tmp := c.home, c.tmp
+	home, tmp := r.homeInside(c), c.tmp
 	if r.walls == policy.Namespaces {
-		home, tmp = r.plan.Dirs.Home, "/tmp"
+		tmp = "/tmp"
 		c.fitSystemFiles(home)
 	}
 	// These go first, so that a folder of the plan's at the same path wins.
@@ -64,8 +65,8 @@ func (r *run) furnish(c *cell, folders walls.Access) {
 func (r *run) source(path string) string {
 	best, found := "", path
 	for folder, private := range r.copies {
-		if rest, ok := below(path, folder); ok && len(folder) > len(best) {
-			best, found = folder, filepath.Join(private, rest)
+		if policy.Within(folder, path) && len(folder) > len(best) {
+			best, found = folder, filepath.Join(private, path[len(folder):])
 		}
 	}
 	return found
@@ -79,19 +80,12 @@ func (r *run) inside(path string) string {
 	return path
 }
 
-func (r *run) inView(path string) bool {
-	return slices.ContainsFunc(slices.Concat(r.plan.System, r.plan.RO, r.plan.RW), func(item policy.Item) bool {
-		_, ok := below(path, item.Value)
-		return ok
-	})
-}
-
-// below returns the rest of path, if it is dir or lies in it.
-func below(path, dir string) (string, bool) {
-	if path == dir {
-		return ".", true
+// homeInside returns the cell's HOME.
+func (r *run) homeInside(c *cell) string {
+	if r.walls == policy.Landlock {
+		return c.home
 	}
-	return strings.CutPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+	return r.plan.Dirs.Home
 }
 
 // followLinks repeats in the view each link that leads on from a path of the

@@ -16,6 +16,9 @@ func runCommand(args []string) error {
 	if err != nil {
 		return err
 	}
+	for _, note := range plan.Notes {
+		say(text.Escape(note))
+	}
 	result, err := sandbox.Run(context.Background(), plan, sandbox.Options{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Foreground: true})
 	if result.Ending != sandbox.Denied {
 		printRefusals(result)

@@ -89,7 +89,7 @@ func (p *initProcess) handle(m *message) {
 		}
 	case m.op == opSocket:
 		var fd int
-		if fd, err = unix.Socket(m.number>>8, m.number&0xff|unix.SOCK_CLOEXEC, 0); err == nil {
+		if fd, err = unix.Socket(m.number>>32&0xff, int(uint32(m.number))|unix.SOCK_CLOEXEC, m.number>>40); err == nil {
 			p.reply([]int{fd}, nil)
 			return
 		}

@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/policy"
 )
 
 // MinLandlock is the oldest Landlock ABI that is used. Under ABI 1 no file could
@@ -127,6 +129,9 @@ func (r *ruleset) allowHost(mounts []Mount) error {
 	for _, device := range devices {
 		err = errors.Join(err, r.allow(device, deviceAccess))
 	}
+	if master, missing := filepath.EvalSymlinks("/dev/ptmx"); missing == nil {
+		err = errors.Join(err, r.allow(master, deviceAccess))
+	}
 	var hidden []string
 	for _, m := range mounts {
 		if m.Access == Hide && unix.Access(m.Path, unix.R_OK) == nil {
@@ -147,7 +152,7 @@ func (r *ruleset) allowAround(path string, rights uint64, hidden []string) error
 	if slices.Contains(hidden, path) {
 		return nil
 	}
-	inside := slices.IndexFunc(hidden, func(h string) bool { return within(h, path) })
+	inside := slices.IndexFunc(hidden, func(h string) bool { return policy.Within(path, h) })
 	if inside < 0 {
 		return r.allow(path, rights)
 	}

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/policy"
 )
 
 // mountAll applies mounts, parents first.
@@ -19,7 +21,7 @@ func (v *view) mountAll(mounts []Mount) error {
 	for _, m := range mounts {
 		var parent Mount
 		for _, earlier := range done {
-			if within(m.Path, earlier.Path) {
+			if policy.Within(earlier.Path, m.Path) {
 				parent = earlier
 			}
 		}

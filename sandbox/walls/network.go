@@ -50,8 +50,8 @@ func addAddress(prefix netip.Prefix) error {
 }
 
 // Socket has init make a socket, which stays in the run's network wherever it is used.
-func (b *Box) Socket(family, kind int) (int, error) {
-	reply, err := b.call(&message{op: opSocket, number: family<<8 | kind&0xff})
+func (b *Box) Socket(family, kind, protocol int) (int, error) {
+	reply, err := b.call(&message{op: opSocket, number: protocol<<40 | family<<32 | kind})
 	if err != nil {
 		return -1, err
 	}
@@ -67,7 +67,7 @@ func (b *Box) socket(kind int, addr netip.AddrPort) (int, unix.Sockaddr, error) 
 	if addr.Addr().Is4() {
 		family, target = unix.AF_INET, &unix.SockaddrInet4{Addr: addr.Addr().As4(), Port: int(addr.Port())}
 	}
-	fd, err := b.Socket(family, kind)
+	fd, err := b.Socket(family, kind, 0)
 	return fd, target, err
 }
 

@@ -17,7 +17,6 @@ package walls
 
 import (
 	"os"
-	"path/filepath"
 	"strings"
 
 	"paddock/sandbox/seccomp"
@@ -152,10 +151,4 @@ func (s *Spec) Unsetenv(name string) {
 		}
 	}
 	s.Env = kept
-}
-
-// within reports whether the clean path is dir or lies below it.
-func within(path, dir string) bool {
-	rest, ok := strings.CutPrefix(path, dir)
-	return ok && (rest == "" || rest[0] == filepath.Separator || dir == "/")
 }
