@@ -65,9 +65,9 @@ func runFlags(name string, s *policy.Settings) *pflag.FlagSet {
 	f.StringArrayVar(&s.Show, "show", nil, "show the hidden files that match `GLOB`")
 	f.StringArrayVar(&s.Env, "env", nil, "pass on a variable, or set it: `NAME[=VALUE]`")
 
-	f.StringArrayVar(&s.Deny, "deny", nil, "refuse the commands that match `RULE`")
-	f.StringArrayVar(&s.Ask, "ask", nil, "hold the commands that match `RULE` for approval")
-	f.StringArrayVar(&s.Allow, "allow", nil, "exempt the commands that match `RULE`")
+	f.Func("deny", "refuse the commands that match `RULE`", addTo(&s.Deny))
+	f.Func("ask", "hold the commands that match `RULE` for approval", addTo(&s.Ask))
+	f.Func("allow", "exempt the commands that match `RULE`", addTo(&s.Allow))
 	f.Func("ask-timeout", "refuse an ask after `DURATION` (default 30m)", setOptional(&s.AskTimeout))
 	f.Func("yolo-for", "approve every ask for the first `DURATION`", setOptional(&s.YoloFor))
 	f.Func("approver", "let `COMMAND` answer asks", func(value string) error {
@@ -79,10 +79,7 @@ func runFlags(name string, s *policy.Settings) *pflag.FlagSet {
 	f.Func("net", "reach listed hosts, any public one, or none: `list|open|off`", func(value string) error {
 		return s.Net.UnmarshalText([]byte(value))
 	})
-	f.Func("publish", "serve the run's `PORT` on this machine's loopback", func(value string) error {
-		s.Publish = append(s.Publish, policy.Port{})
-		return s.Publish[len(s.Publish)-1].UnmarshalText([]byte(value))
-	})
+	f.Func("publish", "serve the run's `PORT` on this machine's loopback", addTo(&s.Publish))
 	f.StringArrayVar(&s.Socket, "socket", nil, "let the run connect to the unix socket at `PATH`")
 	switchFlag(&s.Push, "push", "push to the project's remotes without asking")
 
@@ -104,13 +101,26 @@ func runFlags(name string, s *policy.Settings) *pflag.FlagSet {
 	return f
 }
 
-// setOptional returns a flag's parser for a field that is nil until it is set.
-func setOptional[T any, P interface {
+// fromText is a pointer to a value that can read itself.
+type fromText[T any] interface {
 	*T
 	encoding.TextUnmarshaler
-}](field *P) func(string) error {
+}
+
+// setOptional returns a flag's parser for a field that is nil until it is set.
+func setOptional[T any, P fromText[T]](field *P) func(string) error {
 	return func(value string) error {
 		*field = new(T)
 		return (*field).UnmarshalText([]byte(value))
+	}
+}
+
+// addTo returns the parser for a flag that may be repeated.
+func addTo[T any, P fromText[T]](list *[]T) func(string) error {
+	return func(value string) error {
+		var item T
+		err := P(&item).UnmarshalText([]byte(value))
+		*list = append(*list, item)
+		return err
 	}
 }

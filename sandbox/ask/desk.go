@@ -11,7 +11,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"strings"
 	"sync/atomic"
@@ -150,7 +149,7 @@ func (d *Desk) runApprover(ctx context.Context, request Request) error {
 	}
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", d.Plan.Approver)
 	cmd.Dir, cmd.Stdin = "/", bytes.NewReader(append(input, '\n'))
-	cmd.Env = os.Environ()
+	cmd.Env = d.Plan.OutsideEnv()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = time.Second
