@@ -188,8 +188,8 @@ func (a *Agent) readFile(file *File) error {
 	} else if err != nil {
 		return err
 	}
-	file.Real = real
-	file.trusted = !a.writable(real) || a.query.Trusted != nil && a.query.Trusted(real, text)
+	file.Real, file.writable = real, a.writable(real)
+	file.trusted = !file.writable || a.query.Trusted != nil && a.query.Trusted(real, text)
 	switch {
 	case file.project && !file.trusted:
 		return nil

@@ -49,12 +49,16 @@ type File struct {
 	doc              *document
 	variable         string // set if the settings are a variable's value
 	project, trusted bool
+	writable         bool // it lies where a run can write
 	off              []string
 	included         []string       // the contents of the files that it refers to
 	keys             map[int]*Key   // by index in doc.leaves
 	paths            map[int]string // likewise
 	login            []string       // the settings that make up logins
 }
+
+// HasKeys reports whether the run's copy of f has a key swapped or withheld.
+func (f *File) HasKeys() bool { return len(f.keys) > 0 }
 
 func (a *Agent) addFolder(label string, spec folder) error {
 	if spec.Variable == "" || strings.Contains(label+spec.Name, "/") || !filepath.IsLocal(label) ||

@@ -212,7 +212,7 @@ func (s *scan) key(file *File, i int, secret string, owners []*owner) {
 			s.variableKey(variable, owners)
 		}
 	case placeholder(secret) || strings.Contains(secret, "{env:") || strings.Contains(secret, "{file:"):
-	case s.writable(file.Real) && !slices.Contains(file.included, secret):
+	case file.writable && !slices.Contains(file.included, secret):
 		s.readable(file, l.name(), "the file lies in a writable folder")
 	default:
 		file.keys[i] = s.addKey(l.name(), file.Path, secret, owners)

@@ -23,7 +23,7 @@ type Logins struct {
 
 // Logins returns nil if the file holds no login.
 func (f *File) Logins() *Logins {
-	if len(f.login) == 0 || !f.trusted || f.project {
+	if len(f.login) == 0 || f.writable {
 		return nil
 	}
 	l := &Logins{file: f, seen: map[[sha256.Size]byte]bool{}}

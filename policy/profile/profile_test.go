@@ -63,7 +63,7 @@ func (u *user) run() inside {
 		}
 	}
 	swap, in := agent.Swap(standIns, nil), inside{agent, map[string]string{}}
-	env, err := swap.Env()
+	env, err := swap.Env(func(string) string { return "" })
 	u.check(err)
 	for name, value := range env {
 		in.text["$"+name] = value

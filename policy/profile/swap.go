@@ -49,8 +49,9 @@ func (a *Agent) Swap(standIns map[*Key]string, places map[*Folder]string) *Swap 
 
 func (s *Swap) standIn(key *Key) string { return cmp.Or(s.standIns[key], withheld) }
 
-// Env returns the agent's variables, by name.
-func (s *Swap) Env() (map[string]string, error) {
+// Env returns the variables to set, by name. It leaves alone those to which the
+// run already gives a value other than the launcher's, such as a secret's stand-in.
+func (s *Swap) Env(current func(name string) string) (map[string]string, error) {
 	env := map[string]string{}
 	for variable, value := range s.agent.passed {
 		env[variable] = s.keys.Replace(value)
@@ -71,6 +72,7 @@ func (s *Swap) Env() (map[string]string, error) {
 			env[file.variable] = string(text)
 		}
 	}
+	maps.DeleteFunc(env, func(name, _ string) bool { return current(name) != "" && current(name) != s.agent.environ[name] })
 	return env, nil
 }
 
