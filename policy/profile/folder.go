@@ -102,6 +102,9 @@ func (a *Agent) addFolder(label string, spec folder) error {
 	for _, name := range f.entries(slices.Concat(spec.Copy, spec.Link)) {
 		a.guardReal(filepath.Join(f.Source, name))
 	}
+	for _, name := range f.entries(spec.Link) {
+		a.facts = append(a.facts, Fact{"agent", "can read all of " + filepath.Join(f.Source, name), a.source()})
+	}
 	a.Folders = append(a.Folders, f)
 	return nil
 }

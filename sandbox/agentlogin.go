@@ -1,0 +1,66 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"time"
+
+	"paddock/policy/profile"
+	"paddock/policy/store"
+	"paddock/policy/text"
+	"paddock/sandbox/mirror"
+)
+
+// loginInterval is how long a refresh on one side may stay unknown to the other.
+const loginInterval = 250 * time.Millisecond
+
+// syncLogins keeps the OAuth logins in the user's file and the run's copy alike,
+// from now until the run has ended.
+func (r *run) syncLogins(m *mirror.Mirror, file *profile.File) {
+	logins := file.Logins()
+	if logins == nil {
+		return
+	}
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for tick := time.Tick(loginInterval); ; {
+			select {
+			case <-r.ctx.Done():
+				return
+			case <-tick:
+				_ = r.syncLoginsOnce(m, file, logins) // either file may be half written
+			}
+		}
+	}()
+	r.atEnd(func() error {
+		<-stopped
+		if err := r.syncLoginsOnce(m, file, logins); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			r.notice(text.Escape(fmt.Sprintf("a refreshed login could not be saved to %q, so you may have to log in again: %v", file.Path, err)))
+		}
+		return nil
+	})
+}
+
+func (r *run) syncLoginsOnce(m *mirror.Mirror, file *profile.File, logins *profile.Logins) error {
+	copied, err := m.Read(file.Name, profile.MaxFile)
+	if err != nil {
+		return err
+	}
+	// Runs of other threads write the same file.
+	lock, err := store.Lock(filepath.Join(r.plan.Dirs.State, "logins.lock"))
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	inside, outside, err := logins.Sync(copied)
+	if outside != nil {
+		err = store.Write(file.Real, outside)
+	}
+	if inside != nil {
+		err = errors.Join(err, m.Write(file.Name, inside, 0o600))
+	}
+	return err
+}
