@@ -109,6 +109,7 @@ type run struct {
 	git      gitState
 	network  networkState
 	landlock landlockState
+	report   reportState
 
 	cellSteps []func(*cell) error
 	endSteps  []func() error
@@ -132,11 +133,15 @@ func Run(ctx context.Context, plan *policy.Plan, options Options) (*Result, erro
 	if err == nil {
 		err = r.supervise(ctx)
 	}
+	launched := err == nil
 	r.main.box.Close()
 	ended()
 	err = errors.Join(err, r.main.close())
 	for _, step := range slices.Backward(r.endSteps) {
 		err = errors.Join(err, step())
+	}
+	if launched {
+		r.readStatus() // last, since a budget may know better why the command ended
 	}
 	return &r.result, r.conclude(err)
 }
@@ -145,6 +150,7 @@ func Run(ctx context.Context, plan *policy.Plan, options Options) (*Result, erro
 func (r *run) setUp() error {
 	for _, step := range []func() error{
 		// Init starts meanwhile. These steps do not know which walls will stand.
+		r.openReport,
 		r.begin,
 		r.makeScratch,
 		r.scanFiles,

@@ -51,7 +51,7 @@ func (r *run) supervise(ctx context.Context) error {
 			cancelled = nil
 			r.end(Cancelled, nil)
 		case <-box.Ended():
-			return r.readStatus()
+			return nil
 		}
 	}
 }
@@ -78,7 +78,7 @@ func (r *run) killAfterGrace() {
 }
 
 // readStatus turns the command's end into the run's.
-func (r *run) readStatus() error {
+func (r *run) readStatus() {
 	status, err := r.main.box.Wait()
 	name := text.Quote(r.plan.Command[0])
 	var notRun *walls.NotRun
@@ -93,7 +93,8 @@ func (r *run) readStatus() error {
 	case errors.As(err, &notRun):
 		r.setEnding(Denied, fmt.Errorf("cannot run %s: %w", name, err))
 	case err != nil:
-		return err
+		r.setEnding(Failed, errors.New("the sandbox's init was killed"))
+		r.result.Status = 128 + int(syscall.SIGKILL)
 	case status.Signaled():
 		r.setEnding(Signalled, nil)
 		r.result.Status = 128 + int(status.Signal())
@@ -101,14 +102,11 @@ func (r *run) readStatus() error {
 		r.setEnding(Exited, nil)
 		r.result.Status = status.ExitStatus()
 	}
-	return nil
 }
 
 // conclude settles the status, and writes the report and the record's last line.
 func (r *run) conclude(err error) error {
-	if r.setEnding(Failed, nil); errors.Is(err, walls.ErrEnded) && r.cause != nil {
-		err = nil // the cause says more
-	}
+	r.setEnding(Failed, nil)
 	result := &r.result
 	switch result.Ending {
 	case Denied:

@@ -16,6 +16,8 @@ func (e *Event) Subject() string {
 		subject = "status " + strconv.Itoa(*e.Status)
 	case e.Kind == Dropped:
 		subject = text.Count(e.Count, "event")
+	case e.Kind == Budget:
+		subject = "a new process"
 	case len(e.Argv) > 0:
 		subject = text.Command(e.Argv)
 	case e.Host != "":

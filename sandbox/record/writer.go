@@ -137,6 +137,15 @@ func (w *Writer) Add(e Event) {
 	}
 }
 
+// Clean returns argv as the record would hold it.
+func (w *Writer) Clean(argv []string) []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	e := Event{Argv: argv}
+	w.clean(&e)
+	return e.Argv
+}
+
 // clean redacts, and only then clips: a cut could leave half of a secret.
 func (w *Writer) clean(e *Event) {
 	tidy := func(s string, room int) string {

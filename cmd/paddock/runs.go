@@ -1,0 +1,93 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"text/tabwriter"
+	"time"
+
+	"paddock/policy/text"
+	"paddock/sandbox/record"
+)
+
+func init() { subcommands["runs"] = runsCommand }
+
+func runsCommand(args []string) error {
+	flags := newFlags("runs")
+	asJSON := flags.Bool("json", false, "print one JSON object a line")
+	name := flags.String("thread", "", "use the thread called `NAME`")
+	if err := parseArgs(flags, args, 0, 0); err != nil {
+		return err
+	}
+	thread, _, err := threadFor(*name)
+	if err != nil {
+		return err
+	}
+	runs, err := record.List(thread.Dir)
+	if err != nil {
+		return err
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	if len(runs) == 0 && !*asJSON {
+		say("this thread has no runs")
+	} else if !*asJSON {
+		fmt.Fprintln(table, "RUN\tSTARTED\tSTATUS\tREFUSED\tCOMMAND")
+	}
+	for _, run := range runs {
+		line, err := describeRun(run)
+		if err == nil && *asJSON {
+			err = json.NewEncoder(os.Stdout).Encode(line)
+		} else if err == nil {
+			fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\n", line.ID, line.Started.Local().Format("Jan _2 15:04"),
+				line.status(), line.Refused, text.Clip(text.Command(line.Argv), 60))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return table.Flush()
+}
+
+// runLine is what "paddock runs" says of one run.
+type runLine struct {
+	ID      string    `json:"id"`
+	Started time.Time `json:"started"`
+	Argv    []string  `json:"argv"`
+	Walls   string    `json:"walls"`
+	// Ended is "live" while the run goes on, and "killed" if it left no last line.
+	Ended   string `json:"ended"`
+	Status  *int   `json:"status,omitempty"`
+	Refused int    `json:"refused"`
+}
+
+func describeRun(run record.Run) (runLine, error) {
+	line := runLine{ID: run.ID, Ended: "killed"}
+	if run.Live() {
+		line.Ended = "live"
+	}
+	events, err := run.Notable()
+	for _, e := range events {
+		line.Started = cmp.Or(line.Started, e.Time)
+		switch {
+		case e.Kind == record.Start:
+			line.Argv, line.Walls = e.Argv, e.Walls
+		case e.Kind == record.Exit:
+			line.Ended, line.Status = e.Reason, e.Status
+		case e.Verdict == record.Deny:
+			line.Refused++
+		}
+	}
+	return line, err
+}
+
+func (l runLine) status() string {
+	switch {
+	case l.Status == nil:
+		return l.Ended
+	case l.Ended == "exited":
+		return fmt.Sprint(*l.Status)
+	}
+	return fmt.Sprintf("%d %s", *l.Status, text.Escape(l.Ended))
+}

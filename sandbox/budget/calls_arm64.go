@@ -1,0 +1,3 @@
+package budget
+
+var forkCalls []uint32 // clone serves for all

@@ -1,0 +1,111 @@
+package budget
+
+import (
+	"context"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"paddock/policy"
+)
+
+// ThreadsPerProcess bounds threads, which no fork is seen for, under a limit on processes.
+const ThreadsPerProcess = 128
+
+// Meter measures trees. A zero limit is not checked.
+type Meter struct {
+	Trees   *Trees
+	Memory  int64
+	Threads int
+}
+
+// Excess says which limit a meter found passed.
+type Excess int
+
+// What Watch can find.
+const (
+	None Excess = iota
+	Memory
+	Threads
+)
+
+// Watch returns when a limit is passed, or with None when ctx ends.
+func (m Meter) Watch(ctx context.Context) Excess {
+	const fastestGrowth = 4 << 30 // bytes a second
+	for {
+		pids := m.Trees.processes()
+		// The resident size is quick to read, but counts a shared page in each process.
+		used, threads := m.measure(pids, "status", "RssAnon", "VmSwap", "RssShmem")
+		if m.Memory > 0 && used > m.Memory {
+			used, _ = m.measure(pids, "smaps_rollup", "Pss_Anon", "SwapPss", "Pss_Shmem")
+		}
+		pause := 250 * time.Millisecond
+		switch {
+		case m.Threads > 0 && threads > int64(m.Threads):
+			return Threads
+		case m.Memory > 0 && used > m.Memory:
+			return Memory
+		case m.Memory > 0:
+			room := time.Duration(float64(m.Memory-used) / fastestGrowth * float64(time.Second))
+			pause = min(max(room, 10*time.Millisecond), pause)
+		}
+		select {
+		case <-ctx.Done():
+			return None
+		case <-time.After(pause):
+		}
+	}
+}
+
+// measure adds up fields of a file in each process's /proc folder. Shared memory
+// counts as the larger of what is mapped and what files hold.
+func (m Meter) measure(pids []int, file, anonymous, swapped, mapped string) (bytes, threads int64) {
+	var shared int64
+	for _, pid := range pids {
+		data, _ := os.ReadFile(procPath(pid, file)) // it may have exited
+		text := string(data)
+		bytes += (field(text, anonymous) + field(text, swapped)) << 10
+		shared += field(text, mapped) << 10
+		threads += field(text, "Threads")
+	}
+	if m.Memory > 0 {
+		bytes += max(shared, m.inFiles(pids))
+	}
+	return bytes, threads
+}
+
+// inFiles returns the memory in memfds and in each private /dev/shm.
+func (m Meter) inFiles(pids []int) (bytes int64) {
+	seen := map[uint64]bool{}
+	for _, pid := range pids {
+		entries, _ := os.ReadDir(procPath(pid, "fd"))
+		for _, entry := range entries {
+			var stat unix.Stat_t
+			path := procPath(pid, "fd/"+entry.Name())
+			if target, _ := os.Readlink(path); strings.HasPrefix(target, "/memfd:") && unix.Stat(path, &stat) == nil && !seen[stat.Ino] {
+				seen[stat.Ino] = true
+				bytes += stat.Blocks * 512
+			}
+		}
+	}
+	for _, box := range m.Trees.list() {
+		var fs unix.Statfs_t
+		if box.Kind() == policy.Namespaces && unix.Statfs(procPath(box.Pid(), "root/dev/shm"), &fs) == nil {
+			bytes += int64(fs.Blocks-fs.Bfree) * fs.Bsize
+		}
+	}
+	return bytes
+}
+
+func procPath(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+// field returns the number on the line "name: 123 kB", or 0.
+func field(text, name string) int64 {
+	_, rest, _ := strings.Cut(text, "\n"+name+":")
+	line, _, _ := strings.Cut(rest, "\n")
+	n, _ := strconv.ParseInt(strings.Trim(line, " \tkB"), 10, 64)
+	return n
+}
