@@ -204,9 +204,7 @@ func (m *Mediator) makeTwin(s *socket) error {
 	}
 	address := unixAddress(fmt.Sprintf(twinName, s.inode))
 	if s.family != unix.AF_UNIX {
-		if at, _ := parseInet(addressOf(unix.SYS_GETSOCKNAME, s.fd)); at.Port() == 0 {
-			err = withAddress(unix.SYS_BIND, s.fd, addressOf(unix.SYS_GETSOCKNAME, s.fd)) // picks a port
-		}
+		err = s.takePort()
 		address = addressOf(unix.SYS_GETSOCKNAME, s.fd)
 		reuse, _ := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_REUSEADDR)
 		share := func(fd, on int) { _ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, on) } // else bind fails

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy"
 	"paddock/sandbox/notify"
 	"paddock/sandbox/seccomp"
 )
@@ -86,6 +87,9 @@ func (m *Mediator) fileRefusals() []seccomp.Rule {
 	// Btrfs makes and removes subvolumes so. Cloning shares its range, and needs a file open to write.
 	rules = append(rules, unsupported.On(unix.SYS_IOCTL, masked(1, kind, btrfs),
 		seccomp.IsNot(1, unix.FICLONE), seccomp.IsNot(1, unix.FICLONERANGE)))
+	if unix.Geteuid() == 0 {
+		rules = append(rules, seccomp.Errno(0).On(unix.SYS_FCHOWN)) // as chown does, but faster
+	}
 	if m.ABI >= abiDeviceIoctl {
 		return rules
 	}
@@ -152,15 +156,10 @@ func (c change) target(r *notify.Request) (dir int32, path string, follow bool, 
 // linked into those folders, so the answer cannot go stale.
 func (m *Mediator) mayChange(file int, held bool) bool {
 	name := nameOf(file)
-	if slices.ContainsFunc(m.Writable, func(folder string) bool { return within(name, folder) }) {
+	if slices.ContainsFunc(m.Writable, func(folder string) bool { return policy.Within(folder, name) }) {
 		return held || inOurView(file, name)
 	}
 	return held && name != "" && (name[0] != '/' || strings.HasPrefix(name, "/memfd:"))
-}
-
-func within(name, folder string) bool {
-	rest, ok := strings.CutPrefix(name, strings.TrimSuffix(folder, "/"))
-	return ok && (rest == "" || rest[0] == '/')
 }
 
 // nameOf returns the kernel's name for a file, or nothing.
@@ -188,6 +187,9 @@ func chmod(_ *notify.Request, file int, args []uint64) error {
 }
 
 func chown(_ *notify.Request, file int, args []uint64) error {
+	if unix.Geteuid() == 0 {
+		return nil // root's tar and cp insist on owners that it has no capability to give
+	}
 	return unix.Fchownat(file, "", integer(args[0]), integer(args[1]), unix.AT_EMPTY_PATH)
 }
 

@@ -82,6 +82,29 @@ func (n *Network) receivers(protocol uint8, at netip.AddrPort) (count int, ours 
 	return len(cookies), n.servers.all(cookies), err
 }
 
+// mayServe counts the run's sockets at an address, and fails if the run may not
+// join them. With SO_REUSEPORT it could take a share of a host server's clients.
+// At a port that the supervisor stands in for, it could pose as that server.
+func (n *Network) mayServe(protocol uint8, address []byte) (others int, err error) {
+	at, err := parseInet(address)
+	if err != nil {
+		return 0, err
+	}
+	if !at.Addr().IsLoopback() && !at.Addr().IsUnspecified() {
+		return 0, unix.EADDRNOTAVAIL
+	}
+	others, ours, err := n.receivers(protocol, at)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for served := range n.listeners {
+		ours = ours && (protocol != unix.IPPROTO_TCP || !served.Addr().IsLoopback() || served.Port() != at.Port())
+	}
+	if err == nil && !ours {
+		err = unix.EADDRINUSE
+	}
+	return others, err
+}
+
 // check fails as a network namespace would, unless only the run receives at an address.
 func (n *Network) check(protocol uint8, to netip.AddrPort) error {
 	refusal := unix.ENETUNREACH

@@ -13,6 +13,7 @@ import (
 
 	"paddock/sandbox/notify"
 	"paddock/sandbox/seccomp"
+	"paddock/sandbox/walls"
 )
 
 const (
@@ -42,8 +43,6 @@ func (m *Mediator) processTraps() []Trap {
 	}
 	traps := []Trap{
 		{Rules: []seccomp.Rule{
-			// The supervisor could not read a process that is not dumpable.
-			seccomp.Errno(0).On(unix.SYS_PRCTL, seccomp.Is(0, unix.PR_SET_DUMPABLE), seccomp.Is(1, 0)),
 			refused.On(unix.SYS_SETPRIORITY, seccomp.IsNot(0, unix.PRIO_PROCESS)),
 			refused.On(unix.SYS_IOPRIO_SET, seccomp.IsNot(0, ioprioProcess)),
 		}},
@@ -180,19 +179,14 @@ func (m *Mediator) checkInside(pid int) error {
 func (m *Mediator) processes() iter.Seq[int] {
 	return func(yield func(int) bool) {
 		const passes = 4
-		seen := map[string]bool{}
-		for pass, found := 0, true; found && pass < passes; pass++ {
-			found = false
-			for _, name := range names("/proc") {
-				pid, err := strconv.Atoi(name)
-				if err != nil || seen[name] {
-					continue
+		seen := map[int]bool{}
+		for pass, before := 0, -1; len(seen) > before && pass < passes; pass++ {
+			before = len(seen)
+			for _, pid := range walls.Descendants(m.Init()) {
+				if !seen[pid] && !yield(pid) {
+					return
 				}
-				if seen[name] = true; m.checkInside(pid) == nil {
-					if found = true; !yield(pid) {
-						return
-					}
-				}
+				seen[pid] = true
 			}
 		}
 	}
@@ -203,24 +197,14 @@ func (m *Mediator) descriptors() iter.Seq2[string, string] {
 	return func(yield func(entry, target string) bool) {
 		for pid := range m.processes() {
 			dir := fmt.Sprintf("/proc/%d/fd/", pid)
-			for _, name := range names(dir) {
-				if target, err := os.Readlink(dir + name); err == nil && !yield(dir+name, target) {
+			entries, _ := os.ReadDir(dir) // none, if the process is gone
+			for _, entry := range entries {
+				if target, err := os.Readlink(dir + entry.Name()); err == nil && !yield(dir+entry.Name(), target) {
 					return
 				}
 			}
 		}
 	}
-}
-
-// names lists a folder of /proc, which is empty once its process is gone.
-func names(dir string) []string {
-	folder, err := os.Open(dir)
-	if err != nil {
-		return nil
-	}
-	defer folder.Close()
-	list, _ := folder.Readdirnames(-1)
-	return list
 }
 
 // field reads a number from a file of /proc whose lines are "key: value".

@@ -60,7 +60,6 @@ func socketRefusals() []seccomp.Rule {
 	rules := []seccomp.Rule{
 		// Programs list the machine's addresses through NETLINK_ROUTE.
 		noFamily.On(unix.SYS_SOCKET, is(0, unix.AF_NETLINK), isNot(2, unix.NETLINK_ROUTE)),
-		noFamily.On(unix.SYS_SOCKET, isNot(0, unix.AF_NETLINK), isNot(0, unix.AF_UNIX), isNot(0, unix.AF_INET), isNot(0, unix.AF_INET6)),
 		noFamily.On(unix.SYS_SOCKETPAIR, isNot(0, unix.AF_UNIX)),
 		noFastOpen.On(unix.SYS_SENDTO, seccomp.HasAny(3, unix.MSG_FASTOPEN)),
 		noFastOpen.On(unix.SYS_SENDMSG, seccomp.HasAny(2, unix.MSG_FASTOPEN)),
@@ -173,8 +172,8 @@ func (m *Mediator) sweep() {
 	m.sweepAt = 2 * len(m.sockets)
 }
 
-// bind keeps the run from sharing a port with the host, as SO_REUSEPORT would
-// let it. Landlock judges the path of a unix socket.
+// bind performs the bind of an IP socket. Landlock judges the path of a unix
+// socket. On a kernel that lets an IP socket be swapped in, listen judges it.
 func (m *Mediator) bind(r *notify.Request) (int, error) {
 	s := m.held(r)
 	if s == nil {
@@ -190,20 +189,11 @@ func (m *Mediator) bind(r *notify.Request) (int, error) {
 		}
 		return 0, proceed
 	}
-	at, err := parseInet(address)
+	others, err := m.Network.mayServe(s.protocol(), address)
 	if err != nil {
 		return 0, err
 	}
-	if !at.Addr().IsLoopback() && !at.Addr().IsUnspecified() {
-		return 0, unix.EADDRNOTAVAIL
-	}
-	count, ours, err := m.Network.receivers(s.protocol(), at)
-	if err != nil {
-		return 0, err
-	} else if !ours || s.kind == unix.SOCK_STREAM && m.Network.listenerAt(at) != nil {
-		return 0, unix.EADDRINUSE
-	}
-	if count == 0 || s.kind == unix.SOCK_STREAM {
+	if others == 0 {
 		if err = withAddress(unix.SYS_BIND, s.fd, address); !errors.Is(err, unix.EADDRINUSE) {
 			return 0, err
 		}
@@ -214,23 +204,37 @@ func (m *Mediator) bind(r *notify.Request) (int, error) {
 	return 0, withAddress(unix.SYS_BIND, s.fd, address)
 }
 
-// listen notes a server as the run's. Whichever socket the kernel then finds in
-// the register, it is a unix socket or is tied to loopback.
+// listen notes a server as the run's.
 func (m *Mediator) listen(r *notify.Request) (int, error) {
 	s := m.held(r)
-	if s == nil || s.kind == unix.SOCK_DGRAM {
-		return 0, proceed
+	switch {
+	case s == nil && m.ABI >= abiUnixSockets:
+		return 0, proceed // Landlock has let no IP socket be bound unseen
+	case s == nil:
+		return 0, nil // it listens already
+	case s.family != unix.AF_UNIX:
+		if err := s.takePort(); err != nil {
+			return 0, err
+		}
+		if _, err := m.Network.mayServe(s.protocol(), addressOf(unix.SYS_GETSOCKNAME, s.fd)); err != nil {
+			return 0, err
+		}
 	}
 	m.own(s.family, s.fd)
-	if s.family == unix.AF_UNIX {
-		m.release(s)
-		return 0, proceed // so that clients learn the server's pid, not ours
-	}
 	err := unix.Listen(s.fd, integer(r.Args[1]))
 	if err == nil {
 		m.release(s)
 	}
 	return 0, err
+}
+
+// takePort binds an IP socket to a free port, unless it has one.
+func (s *socket) takePort() error {
+	address := addressOf(unix.SYS_GETSOCKNAME, s.fd)
+	if at, _ := parseInet(address); at.Port() != 0 {
+		return nil
+	}
+	return withAddress(unix.SYS_BIND, s.fd, address)
 }
 
 func (m *Mediator) connect(r *notify.Request) (int, error) {
