@@ -1,0 +1,212 @@
+// Package machine runs a test's command as if on a more restricted machine.
+//
+//	cmd := machine.Command(t, machine.Docker, uid, paddock, "true")
+//
+// The test binary starts again, restricts itself and becomes the command.
+// Importing the package is enough to serve that.
+package machine
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"unsafe"
+
+	docker "github.com/moby/profiles/seccomp"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"paddock/sandbox/seccomp"
+)
+
+// Kind is a kind of machine.
+type Kind string
+
+// The kinds of machine.
+const (
+	Plain         Kind = "plain"
+	Docker        Kind = "docker"         // Docker's default seccomp profile, and no capabilities
+	Ubuntu        Kind = "ubuntu"         // a user namespace can be created, and is of no use
+	MaskedProc    Kind = "masked-proc"    // part of /proc is covered, so no fresh one can be mounted
+	ListenerTaken Kind = "listener-taken" // a seccomp listener is in place, as under WSL2
+	NoLandlock    Kind = "no-landlock"
+	Neither       Kind = "neither" // no Landlock and no user namespaces
+)
+
+// Nobody is the user that tests become, to run without privilege.
+const Nobody = 65534
+
+const name = "paddock-test-machine"
+
+type restriction struct {
+	Kind  Kind
+	User  int
+	Rules []seccomp.Rule
+}
+
+// Command returns a command that runs argv, whose first word is a path, as a user.
+func Command(t testing.TB, kind Kind, user int, argv ...string) *exec.Cmd {
+	t.Helper()
+	r := restriction{Kind: kind, User: user}
+	noLandlock := seccomp.Errno(unix.ENOSYS).On(unix.SYS_LANDLOCK_CREATE_RULESET)
+	attr := &syscall.SysProcAttr{}
+	switch kind {
+	case Docker:
+		r.Rules = dockerRules(t)
+	case Ubuntu:
+		r.Rules = []seccomp.Rule{seccomp.Errno(unix.EACCES).On(unix.SYS_MOUNT)}
+	case ListenerTaken:
+		r.Rules = []seccomp.Rule{seccomp.Notify.On(unix.SYS_ACCT)}
+	case NoLandlock:
+		r.Rules = []seccomp.Rule{noLandlock}
+	case Neither:
+		r.Rules = append([]seccomp.Rule{noLandlock}, dockerRules(t)...)
+	case MaskedProc:
+		if attr.Cloneflags = unix.CLONE_NEWNS; os.Geteuid() != 0 {
+			attr.Cloneflags |= unix.CLONE_NEWUSER
+			attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: user, HostID: user, Size: 1}}
+			attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}}
+			attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN}
+		}
+	}
+	encoded, err := json.Marshal(r)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &exec.Cmd{Path: "/proc/self/exe", Args: append([]string{name, string(encoded)}, argv...), SysProcAttr: attr}
+}
+
+func init() {
+	if os.Args[0] != name {
+		return
+	}
+	var r restriction
+	runtime.LockOSThread()
+	err := json.Unmarshal([]byte(os.Args[1]), &r)
+	if err == nil {
+		err = r.apply()
+	}
+	if err == nil {
+		err = syscall.Exec(os.Args[2], os.Args[2:], os.Environ())
+	}
+	fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
+	os.Exit(99)
+}
+
+func (r restriction) apply() (err error) {
+	if r.Kind == MaskedProc {
+		err = cmp.Or(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""), unix.Mount("/dev/null", "/proc/uptime", "", unix.MS_BIND, ""),
+			unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0))
+	}
+	if r.User != os.Geteuid() {
+		err = cmp.Or(err, syscall.Setgroups(nil), syscall.Setgid(r.User), syscall.Setuid(r.User))
+	}
+	if r.Kind == Docker || r.Kind == Neither {
+		for capability := uintptr(0); unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0) == nil; {
+			capability++
+		}
+		err = cmp.Or(err, unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &new([2]unix.CapUserData)[0]))
+	}
+	if err != nil || len(r.Rules) == 0 {
+		return err
+	}
+	var flags uintptr
+	if r.Kind == ListenerTaken {
+		flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
+	}
+	filter := seccomp.Compile(r.Rules)
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+	if errno != 0 {
+		return errno
+	}
+	if r.Kind == ListenerTaken {
+		_, err = unix.FcntlInt(listener, unix.F_SETFD, 0) // it counts only while it is open
+	}
+	return err
+}
+
+// dockerRules translates the profile that a container with no capabilities gets.
+func dockerRules(t testing.TB) []seccomp.Rule {
+	profile, err := docker.GetDefaultProfile(&specs.Spec{Process: &specs.Process{Capabilities: &specs.LinuxCapabilities{}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	numbers := callNumbers(t)
+	var rules []seccomp.Rule
+	free := map[uint32]bool{} // allowed whatever the arguments
+	for _, entry := range profile.Syscalls {
+		action := seccomp.Allow
+		if entry.Action == specs.ActErrno {
+			action = seccomp.Errno(unix.Errno(*entry.ErrnoRet))
+		}
+		for _, name := range entry.Names {
+			call, native := numbers[name]
+			switch {
+			case !native:
+			case len(entry.Args) == 0 && action == seccomp.Allow:
+				free[call] = true
+			case len(entry.Args) == 0:
+				rules = append(rules, action.On(call))
+			default:
+				for _, test := range alternatives(t, entry.Args) {
+					rules = append(rules, action.On(call, test))
+				}
+			}
+		}
+	}
+	for _, call := range numbers {
+		if !free[call] {
+			rules = append(rules, seccomp.Errno(unix.Errno(*profile.DefaultErrnoRet)).On(call))
+		}
+	}
+	return rules
+}
+
+// alternatives returns tests of which one holds if the condition does.
+func alternatives(t testing.TB, args []specs.LinuxSeccompArg) (tests []seccomp.Test) {
+	index, value := uint32(args[0].Index), uint32(args[0].Value)
+	switch op := args[0].Op; {
+	case len(args) == 1 && op == specs.OpEqualTo:
+		tests = append(tests, seccomp.Is(index, value))
+	case len(args) == 1 && op == specs.OpMaskedEqual:
+		tests = append(tests, seccomp.Test{Arg: index, Mask: value, Value: uint32(args[0].ValueTwo)})
+	case len(args) == 1 && op == specs.OpLessThan:
+		for below := range value {
+			tests = append(tests, seccomp.Is(index, below))
+		}
+	default:
+		t.Fatalf("cannot translate the condition %+v of Docker's profile", args)
+	}
+	return tests
+}
+
+// callNumbers reads the numbers of the system calls from the source of x/sys.
+func callNumbers(t testing.TB) map[string]uint32 {
+	dir, err := exec.Command("go", "list", "-f", "{{.Dir}}", "golang.org/x/sys/unix").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	source, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(dir)), "zsysnum_linux_"+runtime.GOARCH+".go"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	numbers := map[string]uint32{}
+	for _, match := range regexp.MustCompile(`SYS_(\w+) += (\d+)`).FindAllStringSubmatch(string(source), -1) {
+		number, _ := strconv.Atoi(match[2])
+		numbers[strings.ToLower(match[1])] = uint32(number)
+	}
+	return numbers
+}
