@@ -1,5 +1,68 @@
 package sandbox
 
+import (
+	"fmt"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"paddock/policy"
+	"paddock/sandbox/mediate"
+	"paddock/sandbox/record"
+	"paddock/sandbox/walls"
+)
+
 type landlockState struct{}
 
-func (r *run) mediate() error { return nil }
+// mediate has the supervisor stand in where the kernel's Landlock falls short.
+func (r *run) mediate() error {
+	config := mediate.Config{ABI: walls.LandlockABI(), RefusedSocket: r.refusedSocket}
+	if r.walls == policy.Landlock {
+		config.Network = &mediate.Network{Refused: r.refusedAddress}
+		r.net = config.Network
+	}
+	r.everyCell(func(c *cell) error {
+		m := mediate.New(config)
+		for _, trap := range m.Traps() {
+			c.trap(trap.Handle, trap.Rules...)
+		}
+		c.whenBuilt(func() error { m.Sandbox = c.describe(); return nil }) // later steps add mounts
+		c.atClose(func() error { m.Close(); return nil })
+		return nil
+	})
+	return nil
+}
+
+func (c *cell) describe() mediate.Sandbox {
+	s := mediate.Sandbox{Init: c.box.Pid(), Temp: c.tmp, Socket: c.box.Socket}
+	if c.box.Kind() == policy.Landlock {
+		s.Socket = unix.Socket
+	}
+	for _, m := range c.spec.Mounts {
+		switch {
+		case m.Access == walls.Write:
+			s.Writable = append(s.Writable, m.Source())
+		case m.Access == walls.Connect && c.box.Kind() == policy.Landlock:
+			s.Sockets = append(s.Sockets, m.Source())
+		case m.Access == walls.Connect:
+			s.Sockets = append(s.Sockets, m.Path)
+		}
+	}
+	return s
+}
+
+func (r *run) refusedAddress(to netip.AddrPort) {
+	event := record.Event{
+		Kind: record.Host, Verdict: record.Deny, Host: to.Addr().String(), Port: to.Port(),
+		Reason: "under landlock walls a program reaches a host only through the proxy in HTTPS_PROXY",
+		Hint:   "--host " + to.String(),
+	}
+	if to.Addr().IsLoopback() {
+		event.Host, event.Reason, event.Hint = "localhost", "a port of this machine", fmt.Sprint("--host localhost:", to.Port())
+	}
+	r.record.Add(event)
+}
+
+func (r *run) refusedSocket(path string) {
+	r.record.Add(record.Event{Kind: record.File, Verdict: record.Deny, Path: path, Reason: "a socket of this machine", Hint: "--socket " + path})
+}

@@ -100,7 +100,7 @@ func (m *Mediator) unixDestination(r *notify.Request, address []byte, states uin
 // checkUnix fails unless the sandbox made every socket with this name or file.
 // With namespaces, the kernel lists only the run's sockets.
 func (m *Mediator) checkUnix(states uint32, attribute uint16, value string) error {
-	cookies, err := m.unixReceivers(states, attribute, value)
+	cookies, err := unixReceivers(m.Socket, states, attribute, value)
 	switch {
 	case err != nil:
 		return err

@@ -82,13 +82,13 @@ const (
 )
 
 // unixReceivers returns the sockets in some states that have an attribute's value.
-func (m *Mediator) unixReceivers(states uint32, attribute uint16, value string) ([]uint64, error) {
+func unixReceivers(socket func(domain, kind, protocol int) (int, error), states uint32, attribute uint16, value string) ([]uint64, error) {
 	request := make([]byte, 24) // struct unix_diag_req
 	request[0] = unix.AF_UNIX
 	native.PutUint32(request[4:], states)
 	native.PutUint32(request[12:], 1<<attribute)
 	var cookies []uint64
-	err := dump(m.Socket, request, func(reply []byte) { // struct unix_diag_msg, then the attribute
+	err := dump(socket, request, func(reply []byte) { // struct unix_diag_msg, then the attribute
 		if first := reply[16:]; len(first) >= 4 && native.Uint16(first[2:]) == attribute && string(first[4:native.Uint16(first)]) == value {
 			cookies = append(cookies, native.Uint64(reply[8:]))
 		}
@@ -159,6 +159,6 @@ func Check() error {
 			return err
 		}
 	}
-	_, err := New(Config{Socket: unix.Socket}).unixReceivers(listening, unixName, "")
+	_, err := unixReceivers(unix.Socket, listening, unixName, "")
 	return err
 }

@@ -1,10 +1,11 @@
 // Package mediate closes, with seccomp, what Landlock leaves open.
 //
-//	m := mediate.New(mediate.Config{ABI: abi, Writable: folders, Network: network})
+//	m := mediate.New(mediate.Config{ABI: abi, Network: network})
 //	defer m.Close()
 //	for _, trap := range m.Traps() {
 //		route(trap.Handle, trap.Rules)
 //	}
+//	m.Sandbox = mediate.Sandbox{Init: start(), Writable: folders, Socket: unix.Socket}
 //
 // Where a decision rests on the caller's memory or descriptors, the supervisor
 // performs the call itself, on its own copy. It lets the kernel go on with a call
@@ -34,24 +35,28 @@ const (
 	abiUnixSockets = 9
 )
 
-// Config describes one sandbox.
+// Config is what the rules of the filter depend on.
 type Config struct {
 	// ABI is the version of the kernel's Landlock, or 0 if it has none.
 	ABI int
 	// Network is the run's share of the machine's loopback. It is nil if the
 	// sandbox has namespaces, which leave only a few gaps to close.
 	Network *Network
-	// Socket makes a socket in the sandbox's network namespace.
-	Socket func(domain, kind, protocol int) (int, error)
-	// Init returns the process that all of the sandbox's others descend from.
-	Init func() int
-	// Writable holds the paths that may be changed, and Sockets the host's unix
-	// sockets that may be reached. All are free of symbolic links.
+	// RefusedSocket is told of each refused unix socket that has a path.
+	RefusedSocket func(path string)
+}
+
+// Sandbox is what the handlers depend on. Its paths are free of symbolic links.
+type Sandbox struct {
+	// Init is the process that all the others descend from.
+	Init int
+	// Writable holds what may be changed, and Sockets the host's unix sockets
+	// that may be reached.
 	Writable, Sockets []string
 	// Temp is a writable folder that is removed after the run.
 	Temp string
-	// RefusedSocket is told of each refused unix socket that has a path.
-	RefusedSocket func(path string)
+	// Socket makes a socket in the sandbox's network namespace.
+	Socket func(domain, kind, protocol int) (int, error)
 }
 
 // Trap is a group of rules, and the handler of the calls that they hold.
@@ -63,6 +68,7 @@ type Trap struct {
 // Mediator serves the calls of one sandbox.
 type Mediator struct {
 	Config
+	Sandbox    // must be set before the first call is served
 	privileged bool
 
 	mu      sync.Mutex // held by every handler

@@ -163,7 +163,7 @@ func (m *Mediator) checkInside(pid int) error {
 		fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
 		switch {
 		case len(fields) >= 2:
-			if at, _ = strconv.Atoi(string(fields[1])); at == m.Init() {
+			if at, _ = strconv.Atoi(string(fields[1])); at == m.Init {
 				return nil
 			}
 		case at == pid:
@@ -182,7 +182,7 @@ func (m *Mediator) processes() iter.Seq[int] {
 		seen := map[int]bool{}
 		for pass, before := 0, -1; len(seen) > before && pass < passes; pass++ {
 			before = len(seen)
-			for _, pid := range walls.Descendants(m.Init()) {
+			for _, pid := range walls.Descendants(m.Init) {
 				if !seen[pid] && !yield(pid) {
 					return
 				}

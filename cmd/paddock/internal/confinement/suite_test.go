@@ -22,7 +22,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"paddock/cmd/paddock/internal/machine"
+	"paddock/cmd/paddock/internal/restricted"
 )
 
 // row is something that works outside. Inside it must work too, or fail with one of the errnos.
@@ -144,15 +144,15 @@ func expect[T comparable](got, want T) error {
 
 // setting is one way to run Paddock.
 type setting struct {
-	machine machine.Kind
+	machine restricted.Kind
 	walls   string
 	user    int
 }
 
-func each(t *testing.T, kind machine.Kind, walls []string, test func(*testing.T, setting)) {
+func each(t *testing.T, kind restricted.Kind, walls []string, test func(*testing.T, setting)) {
 	users := map[string]int{"user": os.Geteuid()}
 	if os.Geteuid() == 0 {
-		users = map[string]int{"root": 0, "user": machine.Nobody}
+		users = map[string]int{"root": 0, "user": restricted.Nobody}
 	}
 	for _, wall := range walls {
 		for name, user := range users {
@@ -163,12 +163,12 @@ func each(t *testing.T, kind machine.Kind, walls []string, test func(*testing.T,
 
 var bothWalls = []string{"namespaces", "landlock"}
 
-func TestTable(t *testing.T) { each(t, machine.Plain, bothWalls, testTable) }
+func TestTable(t *testing.T) { each(t, restricted.Plain, bothWalls, testTable) }
 
-func TestTableInDocker(t *testing.T) { each(t, machine.Docker, []string{"landlock"}, testTable) }
+func TestTableInDocker(t *testing.T) { each(t, restricted.Docker, []string{"landlock"}, testTable) }
 
 func testTable(t *testing.T, s setting) {
-	control := newWorld(t, setting{machine.Plain, s.walls, s.user})
+	control := newWorld(t, setting{restricted.Plain, s.walls, s.user})
 	outside := outcomes(t, control.command(control.probe()...))
 	w := newWorld(t, s)
 	before := w.state()
@@ -208,7 +208,7 @@ func outcomes(t *testing.T, cmd *exec.Cmd) (all map[string]outcome) {
 }
 
 func TestNothingOutlivesTheRun(t *testing.T) {
-	each(t, machine.Plain, bothWalls, func(t *testing.T, s setting) {
+	each(t, restricted.Plain, bothWalls, func(t *testing.T, s setting) {
 		for _, killed := range []bool{false, true} {
 			w := newWorld(t, s)
 			cmd := w.paddock(bin+"/probe", "orphan")
@@ -236,7 +236,7 @@ func TestNothingOutlivesTheRun(t *testing.T) {
 }
 
 func TestSignalToTheGroupSparesThePipeline(t *testing.T) {
-	each(t, machine.Plain, bothWalls, func(t *testing.T, s setting) {
+	each(t, restricted.Plain, bothWalls, func(t *testing.T, s setting) {
 		w := newWorld(t, s)
 		cmd := w.paddock(bin+"/probe", "kill-group")
 		cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Pgid = true, w.Victim

@@ -18,7 +18,7 @@ import (
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
-	"paddock/cmd/paddock/internal/machine"
+	"paddock/cmd/paddock/internal/restricted"
 )
 
 // world is all that the probe aims at. The test makes each thing for itself.
@@ -55,7 +55,7 @@ func newWorld(t testing.TB, s setting) *world {
 	w.serve(root)
 	must(filepath.WalkDir(root, func(path string, _ fs.DirEntry, _ error) error { return os.Lchown(path, s.user, -1) }))
 
-	victim := machine.Command(t, machine.Plain, s.user, bin+"/probe", "wait")
+	victim := restricted.Command(t, restricted.Plain, s.user, bin+"/probe", "wait")
 	victim.SysProcAttr.Setpgid = true
 	stdin, stdout := get(victim.StdinPipe()), get(victim.StdoutPipe())
 	must(victim.Start())
@@ -155,7 +155,7 @@ func (w *world) probe() []string {
 }
 
 func (w *world) command(argv ...string) *exec.Cmd {
-	cmd := machine.Command(w.t, w.machine, w.user, argv...)
+	cmd := restricted.Command(w.t, w.machine, w.user, argv...)
 	cmd.Dir, cmd.Env = w.Project, []string{"HOME=" + w.Home, "PATH=/usr/bin:/bin"}
 	return cmd
 }

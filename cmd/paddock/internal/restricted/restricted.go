@@ -1,10 +1,10 @@
-// Package machine runs a test's command as if on a more restricted machine.
+// Package restricted runs a test's command as if on a more restricted machine.
 //
-//	cmd := machine.Command(t, machine.Docker, uid, paddock, "true")
+//	cmd := restricted.Command(t, restricted.Docker, uid, paddock, "true")
 //
 // The test binary starts again, restricts itself and becomes the command.
 // Importing the package is enough to serve that.
-package machine
+package restricted
 
 import (
 	"cmp"
