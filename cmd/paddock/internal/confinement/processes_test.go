@@ -123,7 +123,7 @@ func processRows() (rows []row) {
 				errOf(call(unix.SYS_SEMOP, semaphore, bytesOf(&[3]int16{0, 1, 0}), 1)), errOf(call(unix.SYS_SEMCTL, semaphore, 0, unix.IPC_RMID)),
 				errOf(call(unix.SYS_MSGSND, queue, bytesOf(&[2]int64{1, 1}), 8, 0)), errOf(call(unix.SYS_MSGCTL, queue, unix.IPC_RMID)))
 		}),
-		{"a POSIX message queue", nil, errnos{unix.ENOSYS}, func(w *world) error {
+		{"a POSIX message queue", errnos{0, unix.EACCES}, errnos{unix.ENOSYS}, func(w *world) error {
 			name := fmt.Sprint("paddock-test", w.Victim)
 			if _, err := call(unix.SYS_MQ_OPEN, name, unix.O_RDWR|unix.O_CREAT, 0o600, 0); err != nil {
 				return optional(err)
