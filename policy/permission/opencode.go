@@ -183,7 +183,9 @@ func (p Place) include(text string, c *config) string {
 	return text
 }
 
-func unfilled(text string) bool { return strings.Contains(text, "{file:") || strings.Contains(text, "{env:") }
+func unfilled(text string) bool {
+	return strings.Contains(text, "{file:") || strings.Contains(text, "{env:")
+}
 
 func (im *Imported) opencodeList(p Place, list string, entries []entry) {
 	enforced := []string{"bash", "read", "edit", "external_directory"}

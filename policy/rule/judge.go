@@ -1,6 +1,7 @@
 package rule
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path"
@@ -55,7 +56,7 @@ func (set Set) Compile(home string) (*Matcher, error) {
 
 // Programs lists the programs whose copies a [File] must be named after.
 func (m *Matcher) Programs() []string {
-	return slices.AppendSeq(append(MultiCall(), "sh", "bash", "node", "python3"), maps.Keys(m.byName))
+	return slices.AppendSeq(append(MultiCall(), "sh", "bash", "node", "python3", "ld.so"), maps.Keys(m.byName))
 }
 
 // Judge decides on starting file with argv.
@@ -73,7 +74,7 @@ func (m *Matcher) Judge(file File, argv []string, world World) Verdict {
 		} else if !t.spares(c, r) {
 			verdict = Verdict{Action: c.Action, Rule: c.Rule}
 			if len(c.stages) == 1 && len(r.names) > 0 {
-				verdict.Argv = append([]string{r.names[0]}, r.args...)
+				verdict.Argv = append([]string{cmp.Or(c.stages[0].name, r.names[0])}, r.args...)
 			}
 		}
 	}
@@ -121,7 +122,7 @@ func (a *compiled) isCaseOf(c *compiled, world World) bool {
 		text, _ := word.literal()
 		argv = append(argv, text)
 	}
-	return slices.ContainsFunc(readings(named(argv[0]), argv, named), func(r *reading) bool {
+	return slices.ContainsFunc(readings(Named(argv[0]), argv, Named), func(r *reading) bool {
 		return c.stages[0].refuses(r, c.Rule, world)
 	})
 }

@@ -91,7 +91,7 @@ func (v Verdict) Flag() string {
 }
 
 // Defaults returns the built-in rules, against what cannot be undone.
-// Folders are the thread's, and home is the home folder as the run sees it.
+// Folders are the thread's.
 func Defaults(home string, folders []string) Set {
 	var set Set
 	add := func(reason, unless string, patterns ...string) {
@@ -111,10 +111,15 @@ func Defaults(home string, folders []string) Set {
 	add("it writes to a device", "*/dev/null */dev/zero */dev/full */dev/std* */dev/fd/* */dev/tty */dev/pts/* */dev/shm/*",
 		"dd of=/dev/*", "tee /dev/*", "shred /dev/*", "mkfs* * /dev/*", "wipefs * /dev/*", "blkdiscard *")
 	add("it removes the whole system", "", "rm -r /")
-	add("it removes the home folder", "", Exact("rm", "-r", home))
+	set = append(set, KeepHome(home))
 	for _, folder := range folders {
 		add("it removes a whole folder of the thread", "", Exact("rm", "-r", folder))
 		add("it removes the repository's history", "", Exact("rm", "-r", path.Join(folder, ".git")))
 	}
 	return set
+}
+
+// KeepHome returns the built-in rule against removing a home folder.
+func KeepHome(home string) Rule {
+	return Rule{Text: Exact("rm", "-r", home), Action: Deny, Reason: "it removes the home folder", Source: "built-in"}
 }

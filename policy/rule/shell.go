@@ -174,7 +174,7 @@ func (s *script) call(node *syntax.CallExpr, evals, depth int) (found []*reading
 	}
 	s.commands = append(s.commands, argv)
 	for range maxReadings {
-		own := readings(named(argv[0]), argv, named)
+		own := readings(Named(argv[0]), argv, Named)
 		found = append(found, own...)
 		// sh -c "$(curl x)" and sh <(curl x) are "curl x | sh".
 		if feeds != nil && own[0].first(isShell) != "" {
@@ -233,7 +233,7 @@ func Starts(argv []string) [][]string {
 		return [][]string{inner}
 	}
 	var s script
-	for _, r := range readings(named(argv[0]), argv, named) {
+	for _, r := range readings(Named(argv[0]), argv, Named) {
 		s.read(r.shellText(), 0)
 	}
 	return slices.DeleteFunc(s.commands, func(argv []string) bool { return BuiltIn(argv[0]) })

@@ -71,12 +71,12 @@ func readings(file File, argv []string, identify func(string) File) []*reading {
 		case len(args) == 0 || implied && name != "":
 		case name != "":
 			if script, rest, module := r.script(name); module {
-				add(named(script), rest, false, false)
+				add(Named(script), rest, false, false)
 			} else if script != "" {
 				add(identify(script), rest, false, false)
 			}
 		case len(r.names) > 0 && !slices.ContainsFunc(r.names, isApplet):
-			add(named(strings.TrimPrefix(args[0], "--coreutils-prog=")), args[1:], false, false)
+			add(Named(strings.TrimPrefix(args[0], "--coreutils-prog=")), args[1:], false, false)
 		}
 	}
 	add(file, argv[min(1, len(argv)):], false, true)
@@ -87,8 +87,8 @@ func isApplet(name string) bool {
 	return !slices.Contains(MultiCall(), name) && !strings.HasPrefix(name, "busybox")
 }
 
-// named knows a program by its name alone.
-func named(program string) File {
+// Named knows a program by its name alone.
+func Named(program string) File {
 	return File{Names: []string{path.Base(program)}, Paths: []string{program}}
 }
 
@@ -151,9 +151,9 @@ func (p Process) readings() []*reading {
 	if len(argv) == 1 { // a title, such as "npm run build"
 		argv = strings.Fields(argv[0])
 	}
-	file := named(p.Exe)
+	file := Named(p.Exe)
 	if len(argv) > 0 {
 		file.Names = append(file.Names, strings.TrimPrefix(path.Base(argv[0]), "-"))
 	}
-	return readings(file, argv, named)
+	return readings(file, argv, Named)
 }

@@ -1,0 +1,195 @@
+// Package gate checks every exec of a sandbox against the rules, before it happens.
+//
+//	g, err := gate.New(plan, gate.Run{Record: add, Ask: ask})
+//	handle := g.Handler(box.Pid) // for the calls in gate.Calls
+//
+// The gate reads the request and lets the kernel go on, so a second thread of
+// the caller could change it in between. A program that can do so can also do
+// the deed with no exec at all. No secret is released on the gate's word.
+package gate
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"paddock/policy"
+	"paddock/policy/rule"
+	"paddock/policy/text"
+	"paddock/sandbox/notify"
+	"paddock/sandbox/record"
+	"paddock/sandbox/seccomp"
+)
+
+// Run is what the gate needs of the run that it serves.
+type Run struct {
+	// Home is the home folder as the run sees it.
+	Home   string
+	Record func(record.Event)
+	// Ask waits for a person's answer, and returns nil for yes. It should give
+	// up once waiting reports false.
+	Ask func(argv []string, dir string, verdict rule.Verdict, waiting func() bool) error
+	// Relays reports whether program only hands its command to another sandbox,
+	// whose gate will do the asking.
+	Relays func(program string) bool
+}
+
+// Gate judges the execs of a run. It is safe for concurrent use.
+type Gate struct {
+	plan     *policy.Plan
+	run      Run
+	rules    *rule.Matcher
+	programs *programs
+	began    time.Time
+
+	mu       sync.Mutex
+	approved []approval
+}
+
+// approval lets one process go on through the execs that make up one command,
+// such as npm, then env, then node.
+type approval struct {
+	process, rule string
+	args          []string
+}
+
+const maxApprovals = 64
+
+// New prepares the plan's rules.
+func New(plan *policy.Plan, run Run) (*Gate, error) {
+	set := plan.Rules
+	if run.Home != "" && run.Home != plan.Dirs.Home {
+		set = append(rule.Set{rule.KeepHome(run.Home)}, set...)
+	}
+	rules, err := set.Compile(plan.Dirs.Home)
+	if err != nil {
+		return nil, err
+	}
+	return &Gate{plan: plan, run: run, rules: rules, programs: newPrograms(plan, rules), began: time.Now()}, nil
+}
+
+// Calls returns the rules that bring every exec to the gate.
+func Calls() []seccomp.Rule {
+	return []seccomp.Rule{seccomp.Notify.On(unix.SYS_EXECVE), seccomp.Notify.On(unix.SYS_EXECVEAT)}
+}
+
+// Handler serves the execs of one sandbox. Ancestry is followed up to its init.
+func (g *Gate) Handler(init func() int) notify.Handler {
+	var memory memory
+	return func(r *notify.Request) {
+		memory.reset(r.Pid)
+		g.serve(r, &memory, init)
+	}
+}
+
+func (g *Gate) serve(r *notify.Request, memory *memory, init func() int) {
+	dirfd, pathAt, argvAt, flags := int32(unix.AT_FDCWD), r.Args[0], r.Args[1], uint64(0)
+	if r.Call == unix.SYS_EXECVEAT {
+		dirfd, pathAt, argvAt, flags = int32(r.Args[0]), r.Args[1], r.Args[2], r.Args[4]
+	}
+	memory.fetch(pathAt, argvAt)
+	program, err := memory.text(pathAt, unix.PathMax, unix.ENAMETOOLONG)
+	if err != nil {
+		g.unreadable(r, "", err)
+		return
+	}
+	if program == "" && flags&unix.AT_EMPTY_PATH == 0 {
+		r.Fail(unix.ENOENT)
+		return
+	}
+	// What the kernel would not run is no denial: a search of PATH must go on.
+	fd, err := r.Open(dirfd, program, flags&unix.AT_SYMLINK_NOFOLLOW == 0)
+	if err != nil {
+		r.Fail(err)
+		return
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	switch err := unix.Fstat(fd, &stat); {
+	case err == nil && stat.Mode&unix.S_IFMT == unix.S_IFLNK:
+		r.Fail(unix.ELOOP)
+		return
+	case err != nil || !runnable(&stat):
+		r.Fail(unix.EACCES)
+		return
+	}
+	argv, err := memory.list(argvAt)
+	if err != nil {
+		g.unreadable(r, program, err)
+		return
+	}
+	w := &world{gate: g, caller: r.Pid, init: init, open: func(path string, follow bool) (int, error) {
+		return r.Open(unix.AT_FDCWD, path, follow)
+	}}
+	verdict := g.rules.Judge(g.programs.identify(fd, &stat, program, argv[0]), argv, w)
+	event := record.Event{Kind: record.Exec, Verdict: record.Verdict(verdict.Action), Argv: argv}
+	if name := path.Base(argv[0]); name != path.Base(program) && program != "" {
+		event.Path = program
+	}
+	if verdict.Rule != nil {
+		event.Rule, event.Source = verdict.Rule.Text, verdict.Rule.Source
+	}
+	switch {
+	case verdict.Action == rule.Deny:
+		event.Dir, event.Reason, event.Hint = w.Resolve("."), verdict.Rule.Reason, verdict.Flag()
+		g.run.Record(event)
+		go refuse(r, fmt.Sprintf("%s is denied by %s. Retrying or respelling it will not help: do without it, or ask the user to run paddock with %s",
+			shown(argv), verdict.Why(), event.Hint))
+	case verdict.Action == rule.Ask && !g.run.Relays(program):
+		event.Dir = w.Resolve(".")
+		go g.ask(r, event, verdict)
+	default:
+		event.Verdict = record.Allow
+		g.run.Record(event)
+		r.Continue()
+	}
+}
+
+func runnable(stat *unix.Stat_t) bool {
+	return stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Mode&0o111 != 0
+}
+
+func shown(argv []string) string {
+	return "`" + text.Clip(text.Command(argv[:min(len(argv), 100)]), 200) + "`"
+}
+
+// unreadable fails a request that could not be judged. One that the kernel
+// would refuse too gets the kernel's errno, on which programs such as xargs rely.
+func (g *Gate) unreadable(r *notify.Request, program string, err error) {
+	if !r.Valid() {
+		return
+	}
+	event := record.Event{Kind: record.Exec, Verdict: record.Deny, Argv: []string{program}, Reason: "the request cannot be read: " + err.Error()}
+	g.run.Record(event)
+	if errors.Is(err, unix.E2BIG) || errors.Is(err, unix.EFAULT) || errors.Is(err, unix.ENAMETOOLONG) {
+		r.Fail(err)
+		return
+	}
+	go refuse(r, "a command is denied because its caller's memory cannot be read. If the caller's own file is not readable, make it so")
+}
+
+// ask holds one exec until it is answered. All others go on.
+func (g *Gate) ask(r *notify.Request, event record.Event, verdict rule.Verdict) {
+	this := approval{process: processID(r.Pid), rule: event.Rule, args: verdict.Argv}
+	g.mu.Lock()
+	known := this.process != "" && this.args != nil && slices.ContainsFunc(g.approved, func(a approval) bool {
+		return a.process == this.process && a.rule == this.rule && slices.Equal(a.args, this.args)
+	})
+	g.mu.Unlock()
+	if !known {
+		if err := g.run.Ask(event.Argv, event.Dir, verdict, r.Valid); err != nil {
+			refuse(r, fmt.Sprintf("%s needs the user's approval under %s, and did not get it: %s. Do not retry it",
+				shown(event.Argv), verdict.Why(), text.Escape(err.Error())))
+			return
+		}
+		g.mu.Lock()
+		g.approved = append(g.approved[max(0, len(g.approved)-maxApprovals):], this)
+		g.mu.Unlock()
+	}
+	r.Continue()
+}
