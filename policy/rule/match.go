@@ -14,6 +14,7 @@ type stage struct {
 	words   []glob
 	line    glob // the whole command, to match as text
 	open    bool // it ends in a wildcard, so more operands may follow
+	plain   bool // it has no wildcard
 	wanted  func() *arguments
 }
 
@@ -30,6 +31,7 @@ func newStage(words []glob, home string) *stage {
 	}
 	s := &stage{program: words[0], words: words[1:], line: glob(strings.Join(texts, " "))}
 	s.open = strings.HasSuffix(string(s.line), "*") && !strings.HasSuffix(string(s.line), `\*`)
+	_, s.plain = s.line.literal()
 	// /bin/rm means rm wherever it lies, but ./bin/test does not mean /bin/test.
 	dir, base := path.Split(texts[0])
 	if name, plain := glob(base).literal(); plain && (dir == "" || path.IsAbs(dir) && strings.HasSuffix(dir, "bin/")) {
@@ -63,7 +65,7 @@ func (s *stage) runs(r *reading) bool {
 	}
 	want := glob(path.Clean(string(s.program)))
 	return slices.ContainsFunc(r.paths, func(p string) bool {
-		return want.match(path.Clean(p)) || want[0] != '/' && ("*/"+want).match(p)
+		return want.match(path.Clean(p)) || want[0] != '/' && ("*/"+want).match(p) && !strings.HasPrefix(p, "/usr/")
 	})
 }
 
@@ -92,7 +94,7 @@ func (s *stage) refuses(r *reading, rule *Rule, world World) bool {
 	if (rule.Agent != "" || s.program[0] == '*') && s.matchText(r, rule.AnyCase) {
 		return true
 	}
-	return s.runs(r) && s.matchArgs(r, rule, world)
+	return s.runs(r) && (s.matchArgs(r, rule, world) || s.plain && spelled(s.words, r.args))
 }
 
 func (s *stage) matchArgs(r *reading, rule *Rule, world World) bool {

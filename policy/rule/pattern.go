@@ -103,13 +103,25 @@ func (p Pattern) String() string { return p.text }
 // Program returns the first word, as written. It is empty if that word has a
 // wildcard or p is a pipeline, since neither names one program.
 func (p Pattern) Program() string {
-	if len(p.stages) != 1 {
-		return ""
-	}
-	if name, plain := p.stages[0][0].literal(); plain {
-		return name
+	if words := p.Literals(); words != nil {
+		return words[0]
 	}
 	return ""
+}
+
+// Literals returns the words before the first that has a wildcard.
+func (p Pattern) Literals() (words []string) {
+	if len(p.stages) != 1 {
+		return nil
+	}
+	for _, word := range p.stages[0] {
+		text, plain := word.literal()
+		if !plain {
+			break
+		}
+		words = append(words, text)
+	}
+	return words
 }
 
 // Grants reports whether argv is a command that p spells out. Words count in
