@@ -1,3 +1,61 @@
 package sandbox
 
-func (r *run) gateExecs() error { return nil }
+import (
+	"context"
+	"path/filepath"
+	"slices"
+
+	"paddock/policy"
+	"paddock/policy/rule"
+	"paddock/sandbox/ask"
+	"paddock/sandbox/gate"
+)
+
+// gateExecs has every exec of every cell checked against the rules.
+func (r *run) gateExecs() error {
+	g, err := gate.New(r.planInside(), gate.Run{
+		Record: r.record.Add,
+		Ask: func(ctx context.Context, request ask.Request) error {
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			defer context.AfterFunc(r.ctx, cancel)()
+			return r.desk.Ask(ctx, request)
+		},
+		// The only program in the shared folder is the helper.
+		Relays: func(program string) bool {
+			return program == filepath.Clean(program) && policy.Within(r.sharedPath(""), program)
+		},
+	})
+	if err != nil {
+		return err
+	}
+	r.everyCell(func(c *cell) error {
+		c.trap(g.Handler(c.box.Pid), gate.Calls()...)
+		return nil
+	})
+	return nil
+}
+
+// planInside returns the plan with its paths as the run sees them. Under landlock
+// walls the home and a throwaway copy lie elsewhere, and need rules of their own.
+func (r *run) planInside() *policy.Plan {
+	if r.walls != policy.Landlock {
+		return r.plan
+	}
+	plan := *r.plan
+	plan.RW, plan.Repos = slices.Clone(plan.RW), slices.Clone(plan.Repos)
+	for i, item := range plan.RW {
+		plan.RW[i].Value = r.inside(item.Value)
+	}
+	for i, repo := range plan.Repos {
+		plan.Repos[i].WorkTree, plan.Repos[i].GitDir = r.inside(repo.WorkTree), r.inside(repo.GitDir)
+	}
+	var copies []string
+	for _, folder := range plan.Thread.Folders {
+		if inside := r.inside(folder); inside != folder {
+			copies = append(copies, inside)
+		}
+	}
+	plan.Rules = append(rule.Keep(r.homeInside(r.main), copies), plan.Rules...)
+	return &plan
+}

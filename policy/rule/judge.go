@@ -61,7 +61,7 @@ func (m *Matcher) Programs() []string {
 
 // Judge decides on starting file with argv.
 func (m *Matcher) Judge(file File, argv []string, world World) Verdict {
-	t := trial{World: world, readings: readings(file, argv, world.Identify)}
+	t := trial{World: world, readings: withApplets(readings(file, argv, world.Identify))}
 	verdict := Verdict{Action: Allow}
 	weigh := func(c *compiled, r *reading, allows func(*compiled) bool) {
 		if verdict.Action == Deny || verdict.Action == c.Action {
@@ -72,8 +72,8 @@ func (m *Matcher) Judge(file File, argv []string, world World) Verdict {
 				verdict.Rule = allow.Rule
 			}
 		} else if !t.spares(c, r) {
-			verdict = Verdict{Action: c.Action, Rule: c.Rule}
-			if len(c.stages) == 1 && len(r.names) > 0 {
+			verdict = Verdict{Action: c.Action, Rule: c.Rule, Argv: argv, piped: len(c.stages) > 1}
+			if !verdict.piped {
 				verdict.Argv = append([]string{cmp.Or(c.stages[0].name, r.names[0])}, r.args...)
 			}
 		}

@@ -19,6 +19,8 @@ import (
 	"paddock/policy/text"
 )
 
+const builtIn = "built-in"
+
 // Action is what a rule does to a command that it matches.
 type Action string
 
@@ -66,6 +68,8 @@ type Verdict struct {
 	Rule *Rule `json:"rule,omitempty"`
 	// Argv is the command as the rule saw it: "rm x" for "busybox rm x".
 	Argv []string `json:"-"`
+
+	piped bool // Argv is a shell, and the rule matched in its text
 }
 
 // Why names the rule, where it came from, and its reason.
@@ -83,8 +87,9 @@ func (v Verdict) Why() string {
 // Flag returns the flag that lets a refused command through: that very
 // command if it is short, or else all that the rule matches.
 func (v Verdict) Flag() string {
-	pattern := Exact(v.Argv...)
-	if v.Argv == nil || len(pattern) > 120 {
+	const short = 120
+	pattern := Exact(v.Argv[:min(len(v.Argv), short)]...)
+	if v.piped || len(pattern) > short {
 		pattern = v.Rule.Text
 	}
 	return "--allow " + text.Quote(pattern)
@@ -97,7 +102,7 @@ func Defaults(home string, folders []string) Set {
 	add := func(reason, unless string, patterns ...string) {
 		except := strings.Fields(unless)
 		for _, pattern := range patterns {
-			set = append(set, Rule{Text: pattern, Action: Deny, Reason: reason, Source: "built-in", Unless: except})
+			set = append(set, Rule{Text: pattern, Action: Deny, Reason: reason, Source: builtIn, Unless: except})
 		}
 	}
 	add("a run gains no privileges", "", "sudo *", "su *", "doas *", "pkexec *", "run0 *")
@@ -111,15 +116,17 @@ func Defaults(home string, folders []string) Set {
 	add("it writes to a device", "*/dev/null */dev/zero */dev/full */dev/std* */dev/fd/* */dev/tty */dev/pts/* */dev/shm/*",
 		"dd of=/dev/*", "tee /dev/*", "shred /dev/*", "mkfs* * /dev/*", "wipefs * /dev/*", "blkdiscard *")
 	add("it removes the whole system", "", "rm -r /")
-	set = append(set, KeepHome(home))
-	for _, folder := range folders {
-		add("it removes a whole folder of the thread", "", Exact("rm", "-r", folder))
-		add("it removes the repository's history", "", Exact("rm", "-r", path.Join(folder, ".git")))
-	}
-	return set
+	return append(set, Keep(home, folders)...)
 }
 
-// KeepHome returns the built-in rule against removing a home folder.
-func KeepHome(home string) Rule {
-	return Rule{Text: Exact("rm", "-r", home), Action: Deny, Reason: "it removes the home folder", Source: "built-in"}
+// Keep returns the built-in rules against removing a home and a thread's folders.
+func Keep(home string, folders []string) Set {
+	keep := func(folder, what string) Rule {
+		return Rule{Text: Exact("rm", "-r", folder), Action: Deny, Reason: "it removes " + what, Source: builtIn}
+	}
+	set := Set{keep(home, "the home folder")}
+	for _, folder := range folders {
+		set = append(set, keep(folder, "a whole folder of the thread"), keep(path.Join(folder, ".git"), "the repository's history"))
+	}
+	return set
 }

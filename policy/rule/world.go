@@ -42,11 +42,12 @@ type reading struct {
 	names, paths []string
 	args         []string
 	implied      bool // an interpreter named by a #! line
+	busybox      bool // started as "busybox APPLET"
 
 	parsed map[*tool]*arguments
 }
 
-const maxReadings = 8
+const maxReadings = 16
 
 // readings lists all that starting file with argv amounts to.
 func readings(file File, argv []string, identify func(string) File) []*reading {
@@ -77,9 +78,26 @@ func readings(file File, argv []string, identify func(string) File) []*reading {
 			}
 		case len(r.names) > 0 && !slices.ContainsFunc(r.names, isApplet):
 			add(Named(strings.TrimPrefix(args[0], "--coreutils-prog=")), args[1:], false, false)
+			all[len(all)-1].busybox = r.named("busybox")
 		}
 	}
 	add(file, argv[min(1, len(argv)):], false, true)
+	return all
+}
+
+// withApplets adds the commands that a busybox shell or wrapper was given. A
+// static busybox runs them in its own process, so no exec would show them.
+func withApplets(all []*reading) []*reading {
+	for i := 0; i < len(all) && i < maxReadings; i++ {
+		if !all[i].busybox {
+			continue
+		}
+		for _, argv := range Starts(append(all[i].names[:1:1], all[i].args...)) {
+			inner := readings(Named(argv[0]), argv, Named)
+			inner[0].busybox = isWrapper(argv[0]) || isShell(argv[0])
+			all = append(all, inner...)
+		}
+	}
 	return all
 }
 

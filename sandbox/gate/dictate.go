@@ -68,7 +68,7 @@ func handOver(r *notify.Request, line []byte) (int, error) {
 	if _, err := unix.Write(fd, append(page, line...)); err != nil {
 		return -1, err
 	}
-	return r.AddFile(fd)
+	return r.AddFile(fd, true)
 }
 
 // tracee is a thread that has stopped on its way out of a system call.

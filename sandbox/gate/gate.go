@@ -9,10 +9,12 @@
 package gate
 
 import (
+	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"path"
-	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,6 +23,7 @@ import (
 	"paddock/policy"
 	"paddock/policy/rule"
 	"paddock/policy/text"
+	"paddock/sandbox/ask"
 	"paddock/sandbox/notify"
 	"paddock/sandbox/record"
 	"paddock/sandbox/seccomp"
@@ -28,12 +31,9 @@ import (
 
 // Run is what the gate needs of the run that it serves.
 type Run struct {
-	// Home is the home folder as the run sees it.
-	Home   string
 	Record func(record.Event)
-	// Ask waits for a person's answer, and returns nil for yes. It should give
-	// up once waiting reports false.
-	Ask func(argv []string, dir string, verdict rule.Verdict, waiting func() bool) error
+	// Ask waits for a person's answer, and returns nil for yes.
+	Ask func(context.Context, ask.Request) error
 	// Relays reports whether program only hands its command to another sandbox,
 	// whose gate will do the asking.
 	Relays func(program string) bool
@@ -47,26 +47,28 @@ type Gate struct {
 	programs *programs
 	began    time.Time
 
-	mu       sync.Mutex
-	approved []approval
+	mu     sync.Mutex
+	recent []answer
 }
 
-// approval lets one process go on through the execs that make up one command,
-// such as npm, then env, then node.
-type approval struct {
-	process, rule string
-	args          []string
+// answer is what one process was told about one command. Its further execs of
+// that command get the same, quietly: dash tries each PATH entry after a
+// refusal, and npm goes on to env and then to node.
+type answer struct {
+	process string
+	command [sha256.Size]byte
+	allowed bool
 }
 
-const maxApprovals = 64
+const (
+	maxRecent = 64
+	// goneCheck is how often a held exec is checked for a caller that was killed.
+	goneCheck = 200 * time.Millisecond
+)
 
 // New prepares the plan's rules.
 func New(plan *policy.Plan, run Run) (*Gate, error) {
-	set := plan.Rules
-	if run.Home != "" && run.Home != plan.Dirs.Home {
-		set = append(rule.Set{rule.KeepHome(run.Home)}, set...)
-	}
-	rules, err := set.Compile(plan.Dirs.Home)
+	rules, err := plan.Rules.Compile(plan.Dirs.Home)
 	if err != nil {
 		return nil, err
 	}
@@ -134,20 +136,14 @@ func (g *Gate) serve(r *notify.Request, memory *memory, init func() int) {
 	if verdict.Rule != nil {
 		event.Rule, event.Source = verdict.Rule.Text, verdict.Rule.Source
 	}
-	switch {
-	case verdict.Action == rule.Deny:
-		event.Dir, event.Reason, event.Hint = w.Resolve("."), verdict.Rule.Reason, verdict.Flag()
-		g.run.Record(event)
-		go refuse(r, fmt.Sprintf("%s is denied by %s. Retrying or respelling it will not help: do without it, or ask the user to run paddock with %s",
-			shown(argv), verdict.Why(), event.Hint))
-	case verdict.Action == rule.Ask && !g.run.Relays(program):
-		event.Dir = w.Resolve(".")
-		go g.ask(r, event, verdict)
-	default:
+	if verdict.Action == rule.Allow || verdict.Action == rule.Ask && g.run.Relays(program) {
 		event.Verdict = record.Allow
 		g.run.Record(event)
 		r.Continue()
+		return
 	}
+	event.Dir = w.Resolve(".")
+	go g.hold(r, event, verdict)
 }
 
 func runnable(stat *unix.Stat_t) bool {
@@ -173,23 +169,63 @@ func (g *Gate) unreadable(r *notify.Request, program string, err error) {
 	go refuse(r, "a command is denied because its caller's memory cannot be read. If the caller's own file is not readable, make it so")
 }
 
-// ask holds one exec until it is answered. All others go on.
-func (g *Gate) ask(r *notify.Request, event record.Event, verdict rule.Verdict) {
-	this := approval{process: processID(r.Pid), rule: event.Rule, args: verdict.Argv}
-	g.mu.Lock()
-	known := this.process != "" && this.args != nil && slices.ContainsFunc(g.approved, func(a approval) bool {
-		return a.process == this.process && a.rule == this.rule && slices.Equal(a.args, this.args)
-	})
-	g.mu.Unlock()
-	if !known {
-		if err := g.run.Ask(event.Argv, event.Dir, verdict, r.Valid); err != nil {
-			refuse(r, fmt.Sprintf("%s needs the user's approval under %s, and did not get it: %s. Do not retry it",
-				shown(event.Argv), verdict.Why(), text.Escape(err.Error())))
-			return
-		}
-		g.mu.Lock()
-		g.approved = append(g.approved[max(0, len(g.approved)-maxApprovals):], this)
-		g.mu.Unlock()
+// hold refuses one exec, or keeps it until it is answered. All others go on.
+func (g *Gate) hold(r *notify.Request, event record.Event, verdict rule.Verdict) {
+	this := answer{process: processID(r.Pid), command: sha256.Sum256([]byte(strings.Join(verdict.Argv, "\x00")))}
+	switch before, repeated := g.recall(this); {
+	case repeated && !before.allowed:
+		r.Fail(unix.EPERM)
+		return
+	case repeated && verdict.Action == rule.Ask:
+		event.Verdict = record.Allow
+		g.run.Record(event)
+		r.Continue()
+		return
 	}
-	r.Continue()
+	var why string
+	if verdict.Action == rule.Deny {
+		event.Reason, event.Hint = verdict.Rule.Reason, verdict.Flag()
+		g.run.Record(event)
+		why = fmt.Sprintf("is denied by %s. Retrying will not help, in any spelling: do without it, or ask the user to run paddock with %s", verdict.Why(), event.Hint)
+	} else if err := g.ask(r, event, verdict); err != nil {
+		why = fmt.Sprintf("needs the user's approval under %s, and did not get it: %s. Retrying will not help", verdict.Why(), text.Escape(err.Error()))
+	}
+	this.allowed = why == ""
+	g.remember(this)
+	if this.allowed {
+		r.Continue()
+	} else {
+		refuse(r, shown(event.Argv)+" "+why)
+	}
+}
+
+func (g *Gate) ask(r *notify.Request, event record.Event, verdict rule.Verdict) error {
+	g.run.Record(event)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		for ctx.Err() == nil && r.Valid() {
+			time.Sleep(goneCheck)
+		}
+		cancel()
+	}()
+	// The user is shown what will run, whatever argv[0] claims.
+	return g.run.Ask(ctx, ask.Request{Argv: verdict.Argv, Dir: event.Dir, Rule: event.Rule, Source: event.Source, Reason: verdict.Rule.Reason})
+}
+
+func (g *Gate) recall(this answer) (answer, bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, before := range g.recent {
+		if before == (answer{this.process, this.command, before.allowed}) && this.process != "" {
+			return before, true
+		}
+	}
+	return answer{}, false
+}
+
+func (g *Gate) remember(this answer) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.recent = append(g.recent[max(0, len(g.recent)-maxRecent):], this)
 }
