@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -24,6 +25,8 @@ const (
 	// cacheAge bounds how long an answer lasts: a version manager's shim stays
 	// the same when the tool behind it changes.
 	cacheAge = 7 * 24 * time.Hour
+	// retryAge is the same for a tool that named nothing.
+	retryAge = 10 * time.Minute
 )
 
 // pipScript also serves a Python whose only pip is the one that it puts in virtualenvs.
@@ -85,11 +88,14 @@ func (s *Setup) answer(ctx context.Context, q question, cacheFile string) []stri
 	}
 	var old cached
 	data, _ := os.ReadFile(cacheFile)
-	if json.Unmarshal(data, &old) == nil && old.Version == 1 && old.Tool == stamp && time.Since(old.Asked).Abs() < cacheAge {
+	err := json.Unmarshal(data, &old)
+	if age := time.Since(old.Asked).Abs(); err == nil && old.Version == 1 && old.Tool == stamp && (age < retryAge || age < cacheAge && old.URLs != nil) {
 		return old.URLs
 	}
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
 	urls := urlsIn(q, s.ask(ctx, program, path, q.argv[1:], filepath.Dir(cacheFile)))
-	if len(urls) > 0 {
+	if ctx.Err() == nil {
 		data, _ = json.Marshal(cached{1, stamp, time.Now(), urls})
 		_ = store.WriteCache(cacheFile, data) // without it the next run asks again
 	}
@@ -99,15 +105,11 @@ func (s *Setup) answer(ctx context.Context, q question, cacheFile string) []stri
 // lookPath finds a program where no run can write. It also returns the part of
 // PATH that is as safe, and a stamp that changes with the program.
 func (s *Setup) lookPath(name string) (program, path, stamp string) {
-	dirs := slices.DeleteFunc(filepath.SplitList(s.getenv("PATH")), func(dir string) bool {
-		_, err := s.outside(dir)
-		return err != nil || !filepath.IsAbs(dir)
-	})
+	dirs := slices.DeleteFunc(filepath.SplitList(s.getenv("PATH")), func(dir string) bool { return !s.user.Fixed(dir) })
 	for _, dir := range dirs {
 		program = filepath.Join(dir, name)
-		resolved, _ := s.outside(program)
-		if info, err := os.Stat(resolved); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
-			return program, strings.Join(dirs, ":"), fmt.Sprint(resolved, " ", info.Size(), " ", info.ModTime().UnixNano())
+		if info, err := os.Stat(program); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 && s.user.Fixed(program) {
+			return program, strings.Join(dirs, ":"), fmt.Sprint(program, " ", info.Size(), " ", info.ModTime().UnixNano())
 		}
 	}
 	return "", "", ""
@@ -121,11 +123,11 @@ func (s *Setup) ask(ctx context.Context, program, path string, args []string, ca
 		return ""
 	}
 	defer os.RemoveAll(scratch)
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
+	runtime.LockOSThread() // Pdeathsig goes by the thread
+	defer runtime.UnlockOSThread()
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir, cmd.WaitDelay = "/", time.Second
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.Env = []string{
 		"HOME=" + s.user.Home, "PATH=" + path,
@@ -134,7 +136,7 @@ func (s *Setup) ask(ctx context.Context, program, path string, args []string, ca
 		"CARGO_HOME=" + scratch, "RUSTUP_AUTO_INSTALL=0",
 	}
 	for _, name := range []string{"RUSTUP_HOME", "PYENV_ROOT", "VOLTA_HOME", "ASDF_DATA_DIR", "MISE_DATA_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME"} {
-		if dir, err := s.outside(s.getenv(name)); err == nil && filepath.IsAbs(dir) {
+		if dir := s.getenv(name); s.user.Fixed(dir) {
 			cmd.Env = append(cmd.Env, name+"="+dir)
 		}
 	}

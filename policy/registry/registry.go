@@ -1,7 +1,7 @@
 // Package registry finds the package registries that the user's tools are set
 // to use, and the settings that point the same tools there inside a run.
 //
-//	setup := registry.Find(registry.User{Home: home, Environ: os.Environ()})
+//	setup := registry.Find(registry.User{Home: home, Environ: os.Environ(), Fixed: plan.Fixed})
 //	hosts := append(setup.Registries, setup.Defaults(ctx, cacheDir)...)
 //
 // [Find] reads a few small files and runs no program. No host is built in:
@@ -10,9 +10,7 @@
 package registry
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -27,9 +25,8 @@ type User struct {
 	Home string
 	// Environ holds NAME=VALUE entries, of which the last with a name counts.
 	Environ []string
-	// Writable lists the folders that a run can write, free of symbolic links.
-	// Nothing in them is read or run.
-	Writable []string
+	// Fixed reports whether a path is out of every run's reach. No other is read or run.
+	Fixed func(path string) bool
 	// StandIn returns what the run gets in place of a registry's token.
 	// If it is nil, tokens are left out.
 	StandIn func(token string, at host.Addr) string
@@ -90,34 +87,17 @@ func (s *Setup) path(variable, fallback string) string {
 	return filepath.Join(s.user.Home, fallback)
 }
 
-// outside resolves path, unless it or its folder lies where a run can write.
-func (s *Setup) outside(path string) (string, error) {
-	resolved, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return "", err
-	}
-	parent, err := filepath.EvalSymlinks(filepath.Dir(path))
-	for _, dir := range s.user.Writable {
-		for _, place := range []string{path, parent, resolved} {
-			if strings.HasPrefix(place+"/", dir+"/") {
-				return "", fmt.Errorf("%q lies in a writable folder", path)
-			}
-		}
-	}
-	return resolved, err
-}
-
 // read returns the text of a file of settings, or "" if there is none to use.
 func (s *Setup) read(path string) string {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
-	resolved, err := s.outside(path)
-	var data []byte
-	if err == nil {
-		data, err = os.ReadFile(resolved)
+	if !s.user.Fixed(path) {
+		s.Skipped = append(s.Skipped, fmt.Errorf("%q lies where a run can write", path))
+		return ""
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	data, err := os.ReadFile(path)
+	if err != nil {
 		s.Skipped = append(s.Skipped, err)
 	}
 	return strings.TrimPrefix(string(data), "\ufeff")

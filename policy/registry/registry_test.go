@@ -65,7 +65,7 @@ func TestFind(t *testing.T) {
 			for file, text := range company {
 				write(t, home, map[string]string{file: save(text)})
 			}
-			setup := Find(User{Home: home, Environ: []string{"NPM_TOKEN=SECRET"}, StandIn: standIn})
+			setup := Find(User{Fixed: filepath.IsAbs, Home: home, Environ: []string{"NPM_TOKEN=SECRET"}, StandIn: standIn})
 			for _, c := range [][2]string{
 				{hosts(setup.Registries), "a.test:443 b.test:443 cargo.test:443 go.test:443 localhost:4873 npm.test:443 old.test:443 pip.test:443 rc.test:443 sum.test:443"},
 				{strings.Join(setup.Env, "\n"), `GOPROXY=https://me:for-go.test@go.test|https://me:for-rc.test@rc.test/go,direct
@@ -94,7 +94,7 @@ registry="https://npm.test/"
 }
 
 func TestBadURLKeepsItsToken(t *testing.T) {
-	setup := Find(User{Home: t.TempDir(), Environ: []string{"PIP_INDEX_URL=https://me:SECRET%zz@pip.test/"}, StandIn: standIn})
+	setup := Find(User{Fixed: filepath.IsAbs, Home: t.TempDir(), Environ: []string{"PIP_INDEX_URL=https://me:SECRET%zz@pip.test/"}, StandIn: standIn})
 	if all := fmt.Sprint(setup.Env, setup.Skipped); len(setup.Skipped) != 1 || strings.Contains(all, "SECRET") {
 		t.Errorf("got %s", all)
 	}
@@ -108,11 +108,14 @@ func TestProjectIsNeitherReadNorRun(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	user := User{Home: home, Environ: []string{"PATH=" + project + "/bin:" + home}}
+	user := User{Fixed: filepath.IsAbs, Home: home, Environ: []string{"PATH=" + project + "/bin:" + home}}
 	if got := hosts(Find(user).Registries); got != "linked.test:443" {
 		t.Fatalf("outside a writable folder: %q", got)
 	}
-	user.Writable = []string{project}
+	user.Fixed = func(path string) bool {
+		resolved, err := filepath.EvalSymlinks(path)
+		return err == nil && !strings.HasPrefix(resolved, project)
+	}
 	setup := Find(user)
 	if got := hosts(append(setup.Registries, setup.Defaults(t.Context(), t.TempDir())...)); got != "" || len(setup.Skipped) != 1 {
 		t.Errorf("got %q, skipped %v", got, setup.Skipped)
@@ -124,7 +127,7 @@ func TestDefaultsAreCachedAndDisplaced(t *testing.T) {
 	home, cache := write(t, t.TempDir(), map[string]string{"npm": npm + "one.test/"}), t.TempDir()
 	check := func(want string, asks int, env ...string) {
 		t.Helper()
-		got := hosts(Find(User{Home: home, Environ: append(env, "PATH="+home)}).Defaults(t.Context(), cache))
+		got := hosts(Find(User{Fixed: filepath.IsAbs, Home: home, Environ: append(env, "PATH="+home)}).Defaults(t.Context(), cache))
 		asked, _ := os.ReadFile(filepath.Join(home, "asked"))
 		kept, _ := os.ReadFile(filepath.Join(cache, "npm.json"))
 		if got != want || len(asked) != asks || strings.Contains(string(kept), "SECRET") {
@@ -149,7 +152,7 @@ func TestRealToolsAnswer(t *testing.T) {
 		return !slices.Contains([]string{"PATH", "RUSTUP_HOME", "PYENV_ROOT"}, name)
 	})
 	counts := map[string]int{}
-	for _, registry := range Find(User{Home: home, Environ: env}).Defaults(t.Context(), t.TempDir()) {
+	for _, registry := range Find(User{Fixed: filepath.IsAbs, Home: home, Environ: env}).Defaults(t.Context(), t.TempDir()) {
 		counts[registry.Source]++
 	}
 	for tool, want := range map[string]int{"go": 2, "npm": 1, "python3": 2, "cargo": 1} {
@@ -167,7 +170,7 @@ func TestCrates(t *testing.T) {
 		"i/config.json": `{"dl": "https://crates.test/{crate}/{version}"}`,
 	}))))
 	defer index.Close()
-	setup := Find(User{Home: t.TempDir(), Environ: []string{"CARGO_REGISTRIES_CO_INDEX=sparse+" + index.URL + "/i/"}})
+	setup := Find(User{Fixed: filepath.IsAbs, Home: t.TempDir(), Environ: []string{"CARGO_REGISTRIES_CO_INDEX=sparse+" + index.URL + "/i/"}})
 	if addr, err := setup.Registries[0].Crates(t.Context(), index.Client().Transport); addr.String() != "crates.test:443" {
 		t.Errorf("got %v, %v", addr, err)
 	}
@@ -184,7 +187,7 @@ func FuzzFind(f *testing.F) {
 			write(t, home, map[string]string{file: text})
 		}
 		var bound []host.Addr
-		setup := Find(User{Home: home, StandIn: func(_ string, at host.Addr) string {
+		setup := Find(User{Fixed: filepath.IsAbs, Home: home, StandIn: func(_ string, at host.Addr) string {
 			bound = append(bound, at)
 			return "stand-in"
 		}})

@@ -51,7 +51,7 @@ type Config struct {
 	// Record takes each host, refusal and use of a key.
 	Record func(record.Event)
 	// Miss is called before a host is refused, and may call [Proxy.Allow].
-	Miss func(context.Context)
+	Miss func(host.Addr)
 	// Meter is called before each request to a Metered host. An error refuses it.
 	Metered []host.Pattern
 	Meter   func() error
@@ -249,7 +249,7 @@ func (p *Proxy) admit(to host.Addr) error {
 // reaches reports whether a host may lead as far as want, after a second look at the list.
 func (p *Proxy) reaches(to host.Addr, want reach) bool {
 	if p.reach(to) < want {
-		p.config.Miss(p.ctx)
+		p.config.Miss(to)
 	}
 	return p.reach(to) >= want
 }

@@ -64,7 +64,7 @@ func TestModes(t *testing.T) {
 
 func TestMissSeesANewHost(t *testing.T) {
 	var r *rig
-	r = newRig(t, func(c *Config) { c.Miss = func(context.Context) { _ = r.Allow(patterns("late.test")...) } })
+	r = newRig(t, func(c *Config) { c.Miss = func(host.Addr) { _ = r.Allow(patterns("late.test")...) } })
 	r.serve("https://late.test", hello)
 	expect(t, r.get("https://late.test/"), "hello late.test")
 }

@@ -89,7 +89,7 @@ func newRig(t testing.TB, change func(*Config), listed ...string) *rig {
 	r := &rig{t: t, inside: &fakeInside{ports: map[netip.AddrPort]string{}}, dns: map[string][]netip.Addr{}, servers: map[string]string{}}
 	r.world = must(newAuthority())
 	config := Config{
-		Inside: r.inside, Net: policy.NetList, StandIns: &vault.StandIns{}, Miss: func(context.Context) {},
+		Inside: r.inside, Net: policy.NetList, StandIns: &vault.StandIns{}, Miss: func(host.Addr) {},
 		Chain: func(*http.Request) (*url.URL, error) { return nil, nil },
 		Roots: func() *x509.CertPool { return pool(r.world) },
 		Record: func(event record.Event) {
