@@ -146,7 +146,7 @@ func (r *run) countRequest() error {
 	if r.network.requests.Add(1) <= int64(limit) {
 		return nil
 	}
-	spent := &policy.Refusal{Err: fmt.Errorf("the run has used its %s to the model", text.Count(limit, "request")), Hint: "raise --max-requests"}
+	spent := overBudget(MaxRequests, "the run needed more than %d requests to the model", limit)
 	r.end(MaxRequests, spent)
 	return spent
 }
