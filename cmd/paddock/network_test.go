@@ -21,6 +21,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -96,10 +97,9 @@ func (o *office) check(err error) {
 func (o *office) expect(flags, script string, wants ...string) outcome {
 	o.t.Helper()
 	got := o.try("paddock", append(strings.Fields(flags), "bash", "-c", script)...)
-	for _, want := range wants {
-		if all := got.stdout + got.stderr; !strings.Contains(all, want) || strings.Contains(all, netKey) {
-			o.t.Errorf("%s: want %q and no real key; got status %d and\n%s", script, want, got.status, all)
-		}
+	all := got.stdout + got.stderr
+	if missing := slices.DeleteFunc(wants, func(want string) bool { return strings.Contains(all, want) }); len(missing) > 0 || strings.Contains(all, netKey) {
+		o.t.Errorf("%s: want %q and no real key; got status %d and\n%s", script, missing, got.status, all)
 	}
 	return got
 }
@@ -310,6 +310,7 @@ func TestNetworkPrivateRegistries(t *testing.T) {
 	o.write(o.home+"/.config/go/env", "GOPROXY=https://go.office.test\nGOSUMDB=off\n")
 	o.write(o.home+"/.netrc", "machine go.office.test login me password "+netKey+"\n")
 	o.write(o.home+"/.cargo/config.toml", "[source.crates-io]\nreplace-with = 'office'\n[source.office]\nregistry = 'sparse+https://cargo.office.test/'\n")
+	o.write(o.home+"/.config/paddock/config.toml", "allow = ['npm publish']\n")
 	o.write("package.json", `{"name": "mine", "version": "1.0.0"}`)
 	o.expect("", `npm install tiny; npm publish; go mod download -json office.test/tiny@v1.0.0; env; cat $NPM_CONFIG_USERCONFIG ~/.cargo/config.toml`,
 		"added 1 package", "good for downloads only", `"Sum": "h1:`, "sparse+https://cargo.office.test/")
