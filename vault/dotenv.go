@@ -208,3 +208,15 @@ func CheckName(name string) error {
 	}
 	return nil
 }
+
+// FormatDotenv writes those of the variables that every loader and shell would
+// read back alike.
+func FormatDotenv(variables []Variable) []byte {
+	var out []byte
+	for _, v := range variables {
+		if !strings.ContainsAny(v.Value, "'\r") {
+			out = fmt.Appendf(out, "%s='%s'\n", v.Name, v.Value)
+		}
+	}
+	return out
+}

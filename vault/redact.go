@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -23,7 +22,7 @@ const (
 	// minWrapped is how many base64 or hex characters must precede a line
 	// break for it to count as an encoder's wrapping.
 	minWrapped = 32
-	filterBits = 16
+	filterBits = 18
 )
 
 // Replacement asks for every form of Secret to be replaced by With.
@@ -39,7 +38,7 @@ type Redactor struct {
 	// forms is sorted by text. filter has the hash of each one's first four
 	// bytes, and first has each one's first byte.
 	forms  []form
-	filter [1 << filterBits]bool
+	filter [1 << filterBits / 64]uint64
 	first  [256]bool
 }
 
@@ -71,7 +70,8 @@ func (r *Redactor) add(with string, wraps bool, texts []string) {
 	for _, text := range texts {
 		if len(text) >= MinSecret {
 			r.forms = append(r.forms, form{text, with, wraps})
-			r.filter[hash(binary.LittleEndian.Uint32([]byte(text[:4])))] = true
+			bit := hash(binary.LittleEndian.Uint32([]byte(text[:4])))
+			r.filter[bit/64] |= 1 << (bit % 64)
 			r.first[text[0]] = true
 		}
 	}
@@ -80,6 +80,9 @@ func (r *Redactor) add(with string, wraps bool, texts []string) {
 func hash(window uint32) uint32 { return window * 0x9e3779b1 >> (32 - filterBits) }
 
 func plainForms(secret string) []string {
+	if only(secret, nameChars+"-.") {
+		return []string{secret}
+	}
 	quoted, _ := json.Marshal(secret)
 	inJSON := string(quoted[1 : len(quoted)-1])
 	plainJSON := strings.NewReplacer(`\u003c`, "<", `\u003e`, ">", `\u0026`, "&").Replace(inJSON)
@@ -87,8 +90,8 @@ func plainForms(secret string) []string {
 	// URL encoders differ in what they leave alone: RFC 3986, Python's quote,
 	// Go's PathEscape, JavaScript's encodeURIComponent and encodeURI, and forms.
 	for _, kept := range []string{"~", "~/", "~$&+:=@", "~!'()*", "~!'()*#$&+,/:;=?@", "*"} {
-		for _, verb := range []string{"%%%02X", "%%%02x"} {
-			escaped := percent(secret, kept, verb)
+		for _, hexDigits := range []string{"0123456789ABCDEF", "0123456789abcdef"} {
+			escaped := percent(secret, kept, hexDigits)
 			forms = append(forms, escaped, strings.ReplaceAll(escaped, "%20", "+"))
 		}
 	}
@@ -103,13 +106,13 @@ func plainForms(secret string) []string {
 	return slices.Compact(forms)
 }
 
-func percent(s, kept, verb string) string {
+func percent(s, kept, hexDigits string) string {
 	out := make([]byte, 0, len(s))
 	for _, c := range []byte(s) {
 		if alphanumeric(c) || c == '-' || c == '_' || c == '.' || strings.IndexByte(kept, c) >= 0 {
 			out = append(out, c)
 		} else {
-			out = fmt.Appendf(out, verb, c)
+			out = append(out, '%', hexDigits[c>>4], hexDigits[c&15])
 		}
 	}
 	return string(out)
@@ -218,11 +221,12 @@ func (s *Stream) scan(last bool) {
 func (r *Redactor) skip(data []byte, at int) int {
 	for ; at+4 <= len(data); at++ {
 		window := binary.LittleEndian.Uint32(data[at:])
-		if r.filter[hash(window)] {
+		if bit := hash(window); r.filter[bit/64]>>(bit%64)&1 != 0 {
 			return at
 		}
-		// A byte below 14 may be a line break within a form's first four.
-		if (window-0x0e0e0e0e)&^window&0x80808080 != 0 && r.first[data[at]] && encodedBefore(data, at+1, minWrapped-3) {
+		// A line may wrap within a form's first four bytes. Then lf or cr has a zero byte.
+		lf, cr := window^0x0a0a0a0a, window^0x0d0d0d0d
+		if ((lf-0x01010101)&^lf|(cr-0x01010101)&^cr)&0x80808080 != 0 && r.first[data[at]] && encodedBefore(data, at+1, minWrapped-3) {
 			return at
 		}
 	}

@@ -1,0 +1,198 @@
+package vault
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"paddock/policy"
+	"paddock/policy/rule"
+)
+
+// Pin is the content that a file of the project had when it was granted.
+type Pin struct {
+	Rule string `json:"rule"`
+	// Word is the file's place in the command: 0 if it is the program.
+	Word int `json:"word"`
+	// Path is absolute and has no link in it.
+	Path   string `json:"path"`
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256"`
+}
+
+// FindPins pins, for each rule as typed in dir, the program or the interpreter's
+// script if that lies in one of the folders.
+func FindPins(rules []string, dir string, folders []string) ([]Pin, error) {
+	inside := func(path string) bool {
+		return slices.ContainsFunc(folders, func(folder string) bool { return policy.Within(folder, path) })
+	}
+	var pins []Pin
+	for _, each := range rules {
+		pattern, err := rule.Parse(each)
+		if err != nil {
+			return nil, err
+		}
+		words := pattern.Literals()
+		for i, word := range words {
+			if i == 0 && !strings.Contains(word, "/") {
+				word, _ = exec.LookPath(word)
+			}
+			path, err := filepath.EvalSymlinks(absolute(dir, Expand(word)))
+			if stat, _ := os.Stat(path); err == nil && stat != nil && stat.Mode().IsRegular() && inside(path) {
+				pin := Pin{Rule: each, Word: i, Path: path}
+				if pin.Size, pin.SHA256, err = pin.read(io.Discard, maxPinned); err != nil {
+					return nil, err
+				}
+				pins = append(pins, pin)
+				break
+			}
+			if i == 0 && strings.Contains(words[0], "/") && inside(absolute(dir, Expand(word))) {
+				return nil, &policy.Refusal{
+					Err:  fmt.Errorf("cannot pin %q: it is missing, or is not a file of the project", words[0]),
+					Hint: "grant a script once it exists, from the folder that its path starts in",
+				}
+			}
+			if !listed(interpreters, words[0]) {
+				break
+			}
+		}
+	}
+	return pins, nil
+}
+
+const maxPinned = 1 << 30
+
+// read copies the file to dst, and returns its size and digest. A run may have
+// put a link or a FIFO there.
+func (p Pin) read(dst io.Writer, limit int64) (int64, string, error) {
+	fd, err := unix.Openat2(unix.AT_FDCWD, p.Path, &unix.OpenHow{
+		Flags: unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
+	})
+	if err != nil {
+		return 0, "", &os.PathError{Op: "open", Path: p.Path, Err: err}
+	}
+	file := os.NewFile(uintptr(fd), p.Path)
+	defer file.Close()
+	if stat, err := file.Stat(); err != nil || !stat.Mode().IsRegular() || stat.Size() > limit {
+		return 0, "", fmt.Errorf("%q is not a regular file of at most %d bytes", p.Path, limit)
+	}
+	digest := sha256.New()
+	size, err := io.Copy(io.MultiWriter(dst, digest), io.LimitReader(file, limit))
+	return size, hex.EncodeToString(digest.Sum(nil)), err
+}
+
+// Copy writes the pinned content to dst, which is worthless after an error. Run
+// the copy, never the file: a run can change that at any moment.
+func (p Pin) Copy(dst io.Writer) error {
+	if _, digest, err := p.read(dst, p.Size); err != nil || digest != p.SHA256 {
+		return &policy.Refusal{
+			Err:  fmt.Errorf("%q has changed since it was granted a secret", p.Path),
+			Hint: "the user can review it, and then accept it with: paddock vault pin",
+		}
+	}
+	return nil
+}
+
+// firstSeen is the file of pins for the secrets that configuration declares.
+// Nobody grants those by hand, so the first run that meets a rule pins it.
+type firstSeen struct {
+	Version int `json:"version"`
+	// Rules maps each rule that was met to its pin, if it has one.
+	Rules map[string][]Pin `json:"rules"`
+}
+
+func (s *Store) firstSeenPath() string { return filepath.Join(s.dir, "pins-"+s.thread) }
+
+// PinDeclared gives pins to those of the secrets that configuration declares.
+// Their rules' paths start in the first of the folders.
+func (s *Store) PinDeclared(secrets []Secret, folders []string) error {
+	if !slices.ContainsFunc(secrets, func(secret Secret) bool { return secret.From == FromEnv && len(secret.For) > 0 }) {
+		return nil
+	}
+	lock, err := s.lock()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	file := firstSeen{Version: version, Rules: map[string][]Pin{}}
+	if _, err := readFile(s.firstSeenPath(), &file, &file.Version); err != nil {
+		return err
+	}
+	known := len(file.Rules)
+	for i, secret := range secrets {
+		for _, each := range secret.For {
+			if secret.From != FromEnv {
+				break
+			}
+			if _, met := file.Rules[each]; !met {
+				// A script that is missing stays unpinned, and is refused at its use.
+				file.Rules[each], _ = FindPins([]string{each}, folders[0], folders)
+			}
+			secrets[i].Pins = append(secrets[i].Pins, file.Rules[each]...)
+		}
+	}
+	if len(file.Rules) == known {
+		return nil
+	}
+	return writeFile(s.firstSeenPath(), file)
+}
+
+// Repin accepts the present content of the pinned files in the folders, and
+// returns the paths of those that had changed.
+func (s *Store) Repin(folders []string) ([]string, error) {
+	var changed []string
+	repin := func(pins []Pin) error {
+		for i, pin := range pins {
+			if !slices.ContainsFunc(folders, func(folder string) bool { return policy.Within(folder, pin.Path) }) {
+				continue
+			}
+			var err error
+			if pins[i].Size, pins[i].SHA256, err = pin.read(io.Discard, maxPinned); errors.Is(err, os.ErrNotExist) {
+				pins[i] = pin
+			} else if err != nil {
+				return err
+			}
+			if pins[i] != pin && !slices.Contains(changed, pin.Path) {
+				changed = append(changed, pin.Path)
+			}
+		}
+		return nil
+	}
+	for _, global := range []bool{false, true} {
+		if err := s.edit(global, func(secrets []Secret) (_ []Secret, err error) {
+			for _, secret := range secrets {
+				err = errors.Join(err, repin(secret.Pins))
+			}
+			return secrets, err
+		}); err != nil {
+			return nil, err
+		}
+	}
+	lock, err := s.lock()
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	var file firstSeen
+	if exists, err := readFile(s.firstSeenPath(), &file, &file.Version); !exists || err != nil {
+		return changed, err
+	}
+	for each, pins := range file.Rules {
+		if pins == nil {
+			file.Rules[each], _ = FindPins([]string{each}, folders[0], folders)
+		}
+		if err := repin(pins); err != nil {
+			return nil, err
+		}
+	}
+	return changed, writeFile(s.firstSeenPath(), file)
+}

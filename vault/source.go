@@ -1,0 +1,140 @@
+package vault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"paddock/policy"
+)
+
+// fetchTimeout leaves time to unlock a password manager.
+const fetchTimeout = 2 * time.Minute
+
+// Value returns the secret's value for a run of plan, from wherever it is kept.
+// What a failing command said is in a [FetchError], which is not for the agent.
+func (s *Store) Value(ctx context.Context, secret Secret, plan *policy.Plan) (string, error) {
+	if secret.From == FromEnv {
+		if value := os.Getenv(secret.Name); value != "" {
+			return value, nil
+		}
+		return "", &policy.Refusal{
+			Err:  fmt.Errorf("%s is not set in paddock's environment, where %s looks for it", secret.Name, secret.Config),
+			Hint: "export " + secret.Name + " before starting paddock",
+		}
+	}
+	stored, err := s.Stored(secret)
+	if err != nil || secret.From != FromCommand {
+		return stored, err
+	}
+	if err := CheckCommand(stored, plan); err != nil {
+		return "", fmt.Errorf("the command that fetches %s names a file that a run can write", secret.Name)
+	}
+	value, said, err := fetch(ctx, stored, plan)
+	if entry := (Entry{secret, TrimValue(value, secret.AsFile)}); err == nil && entry.Value == "" {
+		err = errors.New("it printed nothing")
+	} else if err == nil {
+		return entry.Value, entry.check()
+	}
+	return "", &FetchError{secret.Name, err, said}
+}
+
+// FetchError is the failure of a secret's command.
+type FetchError struct {
+	Name string
+	Err  error
+	// Stderr is the start of what the command said. It may show a secret.
+	Stderr string
+}
+
+func (e *FetchError) Error() string {
+	return fmt.Sprintf("the command that fetches %s failed: %v", e.Name, e.Err)
+}
+
+// TrimValue drops the line ending that echo, an editor or a password manager
+// adds, and an editor's byte order mark. A file's content stays as it is.
+func TrimValue(value string, asFile bool) string {
+	if asFile {
+		return value
+	}
+	return strings.TrimPrefix(strings.TrimRight(value, "\r\n"), "\ufeff")
+}
+
+// CheckCommand refuses a command for --from-command that names a file in the
+// plan's writable folders. It runs outside the sandbox.
+func CheckCommand(command string, plan *policy.Plan) error {
+	command = strings.NewReplacer("${HOME}", "~", "$HOME", "~").Replace(command)
+	for word := range strings.FieldsFuncSeq(command, func(c rune) bool { return strings.ContainsRune(" \t\n'\"`;&|<>()=", c) }) {
+		path := absolute(plan.Dirs.Home, Expand(word))
+		_, err := os.Lstat(path)
+		_, writable := policy.Holding(plan.RW, path)
+		if writable || err == nil && strings.Contains(word, "/") && !plan.Fixed(path) || strings.HasPrefix(word, "./") {
+			return &policy.Refusal{
+				Err:  fmt.Errorf("the command would run outside the sandbox with %q, which a run can write", word),
+				Hint: "keep that file outside the project; the command starts in your home folder",
+			}
+		}
+	}
+	return nil
+}
+
+// SteadyEnv returns env without what could lead a program to code of a run's:
+// the entries of search paths that are not steady, and any other variable that
+// names a writable folder.
+func SteadyEnv(env []string, writable []policy.Item, steady func(path string) bool) []string {
+	const searchPaths = " PATH LD_LIBRARY_PATH PYTHONPATH NODE_PATH CLASSPATH PERL5LIB RUBYLIB GEM_PATH "
+	var kept []string
+	for _, pair := range env {
+		name, value, _ := strings.Cut(pair, "=")
+		if strings.Contains(searchPaths, " "+name+" ") {
+			dirs := slices.DeleteFunc(filepath.SplitList(value), func(dir string) bool { return !filepath.IsAbs(dir) || !steady(dir) })
+			if len(dirs) > 0 { // an empty list means the working directory
+				kept = append(kept, name+"="+strings.Join(dirs, ":"))
+			}
+		} else if name != PassphraseVariable && !slices.ContainsFunc(writable, func(folder policy.Item) bool {
+			return strings.Contains(value+"/", folder.Value+"/")
+		}) {
+			kept = append(kept, pair)
+		}
+	}
+	return kept
+}
+
+// fetch runs command outside the sandbox, away from the project and the terminal.
+func fetch(ctx context.Context, command string, plan *policy.Plan) (value, said string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", command)
+	cmd.Dir = plan.Dirs.Home
+	cmd.Env = append(SteadyEnv(os.Environ(), plan.RW, plan.Fixed), "PWD="+cmd.Dir)
+	stdout, stderr := &capped{room: MaxValue + 1}, &capped{room: 400}
+	cmd.Stdout, cmd.Stderr = stdout, stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	// An agent that it starts, such as gpg's, may keep the pipes open.
+	cmd.WaitDelay = time.Second
+	if err = cmd.Run(); errors.Is(err, exec.ErrWaitDelay) {
+		err = nil
+	} else if err != nil && ctx.Err() != nil {
+		err = errors.New("it gave no answer in time")
+	}
+	return stdout.text.String(), strings.TrimSpace(stderr.text.String()), err
+}
+
+// capped keeps the start of what is written to it.
+type capped struct {
+	text strings.Builder
+	room int
+}
+
+func (c *capped) Write(data []byte) (int, error) {
+	c.text.Write(data[:min(len(data), c.room-c.text.Len())])
+	return len(data), nil
+}
