@@ -1,3 +1,57 @@
 package sandbox
 
-func (r *run) serveHelpers() error { return nil }
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"paddock/policy"
+	"paddock/policy/text"
+	"paddock/sandbox/broker"
+	"paddock/sandbox/walls"
+)
+
+const (
+	// helperFolder, in the shared folder, has the helper's links and its socket.
+	helperFolder = "bin"
+	// helperInside is where a run sees this program, under namespaces.
+	helperInside = "/run/paddock-helper"
+)
+
+// A program that is started as a run's helper never reaches its own main.
+func init() {
+	if helper, ok := broker.Helper(); ok {
+		status, err := helper.Run(os.Args)
+		if err != nil {
+			fmt.Fprintln(os.Stderr, "paddock:", text.Escape(err.Error()))
+		}
+		os.Exit(status)
+	}
+}
+
+// helperPath returns where the run finds the helper under a name in r.helpers.
+func (r *run) helperPath(name string) string { return r.sharedPath(filepath.Join(helperFolder, name)) }
+
+// serveHelpers puts the helper first on the command's PATH. A granted command gets none.
+func (r *run) serveHelpers() error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	target := helperInside
+	if r.walls == policy.Landlock {
+		target = self
+	}
+	dir := filepath.Join(r.sharedDir(), helperFolder)
+	server, err := broker.Listen(dir, target, r.helpers)
+	if err != nil {
+		return fmt.Errorf("serve the run's helper: %w", err)
+	}
+	r.atEnd(server.Close)
+	spec := &r.main.spec
+	spec.Mounts = append(spec.Mounts,
+		walls.Mount{Path: target, From: self},
+		walls.Mount{Path: broker.Socket(r.helperPath("")), From: broker.Socket(dir), Access: walls.Connect})
+	spec.Setenv("PATH", r.helperPath("")+":"+spec.Getenv("PATH"))
+	return nil
+}

@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 	"unsafe"
@@ -109,15 +110,23 @@ func exchange(conn *net.UnixConn, request []byte, signals <-chan os.Signal) (rep
 // execReal replaces this process with what a shell would have found, were the
 // link not there.
 func (l Link) execReal(argv []string) (int, error) {
+	name, dirs := l.Name, filepath.SplitList(os.Getenv("PATH"))
+	if at := slices.Index(argv, "--"); name == Self && at > 0 && at+1 < len(argv) {
+		argv, name = argv[at+1:], argv[at+1]
+	}
+	if strings.Contains(name, "/") {
+		dirs = []string{""}
+	}
 	status, failure := 127, errors.New("command not found")
-	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
-		path := filepath.Join(dir, l.Name)
+	for _, dir := range dirs {
+		path := name
+		if dir != "" {
+			path = filepath.Join(dir, name)
+		}
 		if stat, err := os.Stat(path); err != nil || stat.IsDir() || unix.Access(Socket(filepath.Dir(path)), unix.F_OK) == nil {
 			continue
 		}
-		if filepath.Base(argv[0]) != argv[0] {
-			argv[0] = path
-		}
+		argv[0] = path // Python, for one, would look its bare name up and find the link
 		err := syscall.Exec(path, argv, os.Environ())
 		if errors.Is(err, unix.ENOEXEC) {
 			err = syscall.Exec("/bin/sh", append([]string{"sh", path}, argv[1:]...), os.Environ())
@@ -126,5 +135,5 @@ func (l Link) execReal(argv []string) (int, error) {
 			break
 		}
 	}
-	return status, fmt.Errorf("%s: %w", l.Name, failure)
+	return status, fmt.Errorf("%s: %w", name, failure)
 }

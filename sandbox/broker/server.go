@@ -43,10 +43,13 @@ type Call struct {
 	// Signals has those that the helper got. A handler that relays none should
 	// use [Call.EndOnSignal].
 	Signals <-chan syscall.Signal
+
+	endedBy syscall.Signal
 }
 
 // EndOnSignal returns a context that also ends when the caller is told to, as
-// by Ctrl-C. It consumes Signals until stop is called.
+// by Ctrl-C. It consumes Signals until stop is called. If the handler then
+// fails, the call ends by that signal and prints nothing.
 func (c *Call) EndOnSignal(ctx context.Context) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
@@ -56,6 +59,7 @@ func (c *Call) EndOnSignal(ctx context.Context) (_ context.Context, stop func())
 			case <-ctx.Done():
 			case signal := <-c.Signals:
 				if signal != unix.SIGWINCH && signal != unix.SIGTSTP && signal != unix.SIGCONT {
+					c.endedBy = signal
 					cancel()
 				}
 			}
@@ -70,7 +74,8 @@ func (c *Call) EndOnSignal(ctx context.Context) (_ context.Context, stop func())
 type Handler func(ctx context.Context, call *Call) (status int, err error)
 
 // ErrInPlace, from a handler, makes the helper run the next program of its name
-// on the caller's PATH, inside the caller's sandbox.
+// on the caller's PATH, inside the caller's sandbox. As "paddock", it runs the
+// command that follows "--".
 var ErrInPlace = errors.New("run the real program in place")
 
 // Table maps commands to handlers. A key is a program's name, or "paddock" and a
@@ -231,7 +236,9 @@ func (s *Server) dispatch(ctx context.Context, call *Call) []byte {
 	if errors.Is(err, ErrInPlace) {
 		return []byte{replyInPlace, 0}
 	}
-	if err != nil {
+	if err != nil && call.endedBy != 0 {
+		status = 128 + int(call.endedBy)
+	} else if err != nil && ctx.Err() == nil {
 		message := "paddock: " + text.Escape(err.Error()) + "\n"
 		if refusal, ok := errors.AsType[*policy.Refusal](err); ok {
 			for line := range strings.Lines(refusal.Hint) {
@@ -239,9 +246,9 @@ func (s *Server) dispatch(ctx context.Context, call *Call) []byte {
 			}
 		}
 		io.WriteString(call.Stderr, message)
-		if status == 0 {
-			status = statusRefused
-		}
+	}
+	if err != nil && status == 0 {
+		status = statusRefused
 	}
 	return []byte{replyExit, byte(status)}
 }

@@ -5,7 +5,7 @@
 //	server, err := broker.Listen(dir, self, broker.Table{"paddock explain": explain, "gh": granted})
 //	defer server.Close()
 //
-// Each command there is a link to Paddock's own binary, the helper, whose main
+// Each command there is a link to Paddock's own binary, the helper, which
 // begins with
 //
 //	if helper, ok := broker.Helper(); ok {

@@ -1,0 +1,311 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"paddock/policy"
+	"paddock/policy/text"
+	"paddock/sandbox/ask"
+	"paddock/sandbox/broker"
+	"paddock/sandbox/record"
+	"paddock/sandbox/walls"
+	"paddock/vault"
+)
+
+// privateInside is where a granted command sees the files made for it alone,
+// under namespaces.
+const privateInside = "/run/paddock-private"
+
+// granted is one run of a granted command, in a cell beside the agent's.
+//
+// All that its caller chooses is the arguments, which the grant has judged, the
+// working directory, the stdio, and the contents of the folders and /tmp.
+type granted struct {
+	*run
+	*cell
+	use vault.Use
+	// dir is the host's folder for the cell's home, tmp and private files.
+	dir string
+	// layered is set if the cell's writes to the folders are thrown away.
+	layered  bool
+	redactor *vault.Redactor
+}
+
+// runGranted runs a command with its secrets, and returns its exit status.
+func (r *run) runGranted(ctx context.Context, call *broker.Call, use vault.Use) (status int, err error) {
+	g := &granted{run: r, use: use}
+	waiting, stop := call.EndOnSignal(ctx)
+	status, err = g.prepare(waiting, call.Dir)
+	stop()
+	if g.cell != nil {
+		defer func() { err = errors.Join(err, g.close()) }()
+	}
+	for _, secret := range use.Secrets {
+		event := record.Event{Kind: record.Secret, Verdict: record.Allow, Secret: secret.Name, Argv: use.Argv, Dir: call.Dir}
+		if err != nil {
+			event.Verdict, event.Reason = record.Deny, err.Error()
+		}
+		if refusal, ok := errors.AsType[*policy.Refusal](err); ok {
+			event.Hint = refusal.Hint
+		}
+		r.record.Add(event)
+	}
+	if err != nil {
+		return status, err
+	}
+	return g.attend(ctx, call)
+}
+
+// prepare takes the steps to a cell that lacks only its stdio. The status goes with an error.
+func (g *granted) prepare(ctx context.Context, dir string) (status int, err error) {
+	program := g.use.Argv[0]
+	if g.use.Pin.Path == "" || g.use.Pin.Word > 0 {
+		if program = g.findProgram(program); program == "" {
+			return StatusNotFound, &policy.Refusal{
+				Err:  fmt.Errorf("%s is granted a secret, but is not installed where no run can write", text.Quote(g.use.Argv[0])),
+				Hint: "the user can install it on PATH, or grant a script of the project by its path, which pins it: paddock vault grant NAME --for './SCRIPT *'",
+			}
+		}
+	}
+	if err := g.approve(ctx, dir); err != nil {
+		return StatusDenied, err
+	}
+	g.cell = g.newCell(g.main.box.Sibling())
+	g.spec = walls.Spec{Argv: slices.Clone(g.use.Argv), Program: program, Dir: dir, Env: slices.Clone(g.secrets.env())}
+	if err := g.buildCell(); err != nil {
+		return StatusFailed, err
+	}
+	if g.use.Pin.Path != "" {
+		if err := g.showPinned(); err != nil {
+			return StatusDenied, err
+		}
+	}
+	return StatusFailed, g.handOver(ctx)
+}
+
+// findProgram returns the path of a program that no run can change, or "".
+func (r *run) findProgram(name string) string {
+	paths := []string{vault.Expand(name)}
+	if !strings.Contains(name, "/") {
+		paths = filepath.SplitList((&walls.Spec{Env: r.secrets.env()}).Getenv("PATH"))
+		for i := range paths {
+			paths[i] = filepath.Join(paths[i], name)
+		}
+	}
+	for _, path := range paths {
+		if stat, err := os.Stat(path); err == nil && stat.Mode().IsRegular() && stat.Mode()&0o111 != 0 && r.steady(path) {
+			return path
+		}
+	}
+	return ""
+}
+
+// steady reports whether a cell sees at path what the host has, and no run can change it.
+// Out of view, the path could lead into the agent's /tmp.
+func (r *run) steady(path string) bool { return r.plan.Fixed(path) && r.plan.Sees(path) }
+
+// grantedEnv is the launcher's part of the run's environment, less what would
+// make a program load code from the folders, or offer a shell.
+func (r *run) grantedEnv() []string {
+	var spec walls.Spec
+	for _, variable := range r.plan.Env {
+		spec.Env = append(spec.Env, variable.Value)
+	}
+	spec.Env = vault.SteadyEnv(spec.Env, r.plan.RW, r.steady)
+	for name := range strings.FieldsSeq(`LD_PRELOAD LD_AUDIT BASH_ENV ENV ZDOTDIR NODE_OPTIONS PYTHONSTARTUP RUBYOPT PERL5OPT
+		JAVA_TOOL_OPTIONS EDITOR VISUAL GIT_EDITOR GIT_PAGER`) {
+		spec.Unsetenv(name)
+	}
+	spec.Setenv("PAGER", "cat")
+	return spec.Env
+}
+
+// approve asks the user before a program that runs its caller's code gets a real value.
+func (g *granted) approve(ctx context.Context, dir string) error {
+	request := ask.Request{Argv: g.use.Argv, Dir: dir, Source: "vault", Reason: "it can run code that the agent chose, and would hold the real value; a grant with --no-ask does not ask"}
+	for _, secret := range g.use.Secrets {
+		if secret.Asks(g.use.Argv[0]) {
+			request.Secrets = append(request.Secrets, secret.Name)
+		}
+	}
+	if request.Secrets == nil {
+		return nil
+	}
+	if err := g.desk.Ask(ctx, request); err != nil {
+		return &policy.Refusal{
+			Err:  fmt.Errorf("%s does not get %s: %w", text.Clip(text.Command(g.use.Argv), 200), strings.Join(request.Secrets, ", "), err),
+			Hint: "retrying will not help; the user can approve each use, or grant it with --no-ask",
+		}
+	}
+	return nil
+}
+
+// buildCell gives the cell a fresh home, the folders, and a private layer over the agent's /tmp.
+func (g *granted) buildCell() (err error) {
+	if g.dir, err = os.MkdirTemp(g.scratch, "granted-"); err != nil {
+		return err
+	}
+	g.atClose(func() error { return removeAll(g.dir) })
+	g.home, g.tmp = filepath.Join(g.dir, "home"), filepath.Join(g.dir, "tmp")
+	if err := errors.Join(os.Mkdir(g.home, 0o700), os.Mkdir(g.tmp, 0o700)); err != nil {
+		return err
+	}
+	access := walls.Write
+	if slices.ContainsFunc(g.use.Secrets, func(s vault.Secret) bool { return s.Real() && !s.Writes }) {
+		access, g.layered = walls.Private, g.walls == policy.Namespaces
+	}
+	g.furnish(g.cell, access)
+	at := slices.IndexFunc(g.spec.Mounts, func(m walls.Mount) bool { return m.Path == "/tmp" })
+	g.spec.Mounts[at] = walls.Mount{Path: "/tmp", From: g.main.tmp, Access: walls.Private, Own: true}
+	if g.walls == policy.Namespaces {
+		g.spec.Setenv("TMPDIR", "/var/tmp") // which holds nothing of the agent's
+	}
+	if g.layered {
+		g.whenBuilt(g.followEdits)
+	}
+	return nil
+}
+
+// private makes a folder that this cell alone can read, and returns its paths on
+// the host and inside.
+func (g *granted) private(name string) (host, inside string, err error) {
+	host, inside = filepath.Join(g.dir, name), filepath.Join(privateInside, name)
+	if g.walls == policy.Landlock {
+		inside = host
+	}
+	g.spec.Mounts = append(g.spec.Mounts, walls.Mount{Path: inside, From: host})
+	return host, inside, os.Mkdir(host, 0o700)
+}
+
+// handOver puts each secret, or a stand-in that ends with the cell, in its variable.
+func (g *granted) handOver(ctx context.Context) error {
+	var hidden []vault.Replacement
+	imported := map[string][]vault.Variable{}
+	for _, secret := range g.use.Secrets {
+		value, err := g.secretValue(ctx, secret)
+		if err != nil {
+			return err
+		}
+		if !secret.Real() {
+			standIn := g.standIns.Issue(vault.Key{Name: secret.Name, Value: value, Hosts: secret.To})
+			g.atClose(func() error { g.standIns.Revoke(standIn); return nil })
+			value = standIn.Token
+		}
+		variable := vault.Variable{Name: secret.Name, Value: value}
+		if secret.Origin == "" || !variable.Harmless() {
+			hidden = append(hidden, vault.Replacement{Secret: value, With: "[redacted " + secret.Name + "]"})
+			if secret.Real() {
+				g.secrets.remember(hidden[len(hidden)-1])
+			}
+		}
+		if secret.AsFile {
+			if variable.Value, err = g.asFile(secret.Name, value); err != nil {
+				return err
+			}
+		}
+		g.spec.Setenv(variable.Name, variable.Value)
+		if secret.Origin != "" && g.walls == policy.Namespaces {
+			imported[secret.Origin] = append(imported[secret.Origin], variable)
+		}
+	}
+	for path, variables := range imported {
+		g.whenBuilt(func() error { return g.showImported(path, variables) })
+	}
+	g.redactor = vault.NewRedactor(hidden...)
+	return nil
+}
+
+// asFile returns the path of a file that holds value. Under namespaces it is never on a disk.
+func (g *granted) asFile(name, value string) (string, error) {
+	if g.walls == policy.Namespaces {
+		path := filepath.Join(privateInside, "secret-"+name, name)
+		g.spec.Mounts = append(g.spec.Mounts, walls.Mount{Path: path, From: value, Access: walls.Text})
+		return path, nil
+	}
+	host, inside, err := g.private("secret-" + name)
+	if err == nil {
+		err = os.WriteFile(filepath.Join(host, name), []byte(value), 0o600)
+	}
+	return filepath.Join(inside, name), err
+}
+
+// showImported adds the granted values to the dotenv file that they came from,
+// for loaders that prefer its blanks to the environment.
+func (g *granted) showImported(path string, variables []vault.Variable) error {
+	masked, _, err := readBelow(g.main.box.Root(), path, 0)
+	if err != nil {
+		return nil //nolint:nilerr // the file is gone, or is not in this run's view
+	}
+	others, _ := vault.ParseDotenv(masked)
+	others = slices.DeleteFunc(others, func(other vault.Variable) bool {
+		return slices.ContainsFunc(variables, func(v vault.Variable) bool { return v.Name == other.Name })
+	})
+	return g.box.Cover([]walls.Cover{{Path: path, Kind: walls.Mask, Content: vault.FormatDotenv(append(others, variables...))}})
+}
+
+// attend launches the cell, and stands between it and its caller until it ends.
+func (g *granted) attend(ctx context.Context, call *broker.Call) (int, error) {
+	stdio, err := connectStdio(call, g.redactor)
+	if err != nil {
+		return 0, err
+	}
+	defer stdio.close()
+	g.spec.Stdio = stdio.inside
+	err = g.launch(g.cell)
+	stdio.handedOver()
+	if errors.Is(err, syscall.ENOENT) && !g.plan.Sees(call.Dir) {
+		return 0, &policy.Refusal{Err: fmt.Errorf("a granted command cannot start in %q, since it has a home of its own", call.Dir), Hint: "run it from the project"}
+	} else if err != nil {
+		return 0, err
+	}
+	for ended := false; !ended; {
+		select {
+		case signal := <-call.Signals:
+			g.relay(signal, stdio)
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		case <-g.box.Ended():
+			ended = true
+		}
+	}
+	// The caller's reader may be slow, or stuck.
+	waiting, stop := call.EndOnSignal(ctx)
+	defer stop()
+	if err := stdio.drain(waiting); err != nil {
+		return 0, err
+	}
+	status, err := g.box.Wait()
+	switch {
+	case errors.Is(err, syscall.EPERM):
+		return StatusDenied, nil // the gate has said why
+	case errors.Is(err, syscall.ENOENT):
+		return StatusNotFound, fmt.Errorf("run %s: %w", text.Quote(g.use.Argv[0]), err)
+	case err != nil:
+		return StatusDenied, fmt.Errorf("run %s: %w", text.Quote(g.use.Argv[0]), err)
+	case status.Signaled():
+		return 128 + int(status.Signal()), nil
+	}
+	return status.ExitStatus(), nil
+}
+
+// relay passes a signal on. Those that a terminal sends go to the whole tree, as
+// they would to a job. An error means that the tree is gone.
+func (g *granted) relay(signal syscall.Signal, stdio *grantedStdio) {
+	switch signal {
+	case syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM:
+		_ = g.box.Signal(signal)
+		return
+	case syscall.SIGTSTP:
+		signal = syscall.SIGSTOP // a session with no terminal ignores SIGTSTP
+	case syscall.SIGWINCH:
+		stdio.resize()
+	}
+	_ = g.box.SignalAll(signal)
+}

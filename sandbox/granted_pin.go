@@ -1,0 +1,103 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"paddock/policy"
+	"paddock/sandbox/walls"
+)
+
+// showPinned makes the command run a checked copy of its pinned file, by a path
+// that no run can lead elsewhere.
+func (g *granted) showPinned() error {
+	pin := g.use.Pin
+	host, inside, err := g.private("pinned")
+	if err != nil {
+		return err
+	}
+	// A file of another thread has no neighbours here.
+	top, inView := filepath.Dir(pin.Path), false
+	for _, folder := range g.plan.RW {
+		if policy.Within(g.inside(folder.Value), pin.Path) {
+			top, inView = g.inside(folder.Value), true
+			break
+		}
+	}
+	name := strings.TrimPrefix(pin.Path, top)
+	if err := os.MkdirAll(filepath.Dir(host+name), 0o700); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(host+name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o700)
+	if err != nil {
+		return err
+	}
+	pin.Path = g.source(pin.Path)
+	if err := errors.Join(pin.Copy(file), file.Close()); err != nil {
+		return err
+	}
+	path := inside + name
+	if inView && g.layered {
+		path = g.use.Pin.Path
+		g.spec.Mounts = append(g.spec.Mounts, walls.Mount{Path: path, From: host + name})
+		g.whenBuilt(g.checkLayer)
+	} else if inView {
+		if err := g.linkNeighbours(top, host, name); err != nil {
+			return err
+		}
+	}
+	if pin.Word == 0 {
+		g.spec.Program = path
+	} else {
+		g.spec.Argv[pin.Word] = path
+	}
+	return nil
+}
+
+// checkLayer makes sure that the copy is mounted on a private layer. Renaming
+// over the project's file takes a mount off it, but leaves a layer's alone.
+func (g *granted) checkLayer() error {
+	dir, err := openBelow(g.box.Root(), filepath.Dir(g.use.Pin.Path), unix.O_PATH, 0)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	var stat unix.Statfs_t
+	if err := unix.Fstatfs(int(dir.Fd()), &stat); err != nil || stat.Type != unix.OVERLAYFS_SUPER_MAGIC || stat.Flags&unix.ST_RDONLY != 0 {
+		return &policy.Refusal{
+			Err:  fmt.Errorf("cannot keep %q pinned, since the kernel lays no private layer over its folder", g.use.Pin.Path),
+			Hint: "the user can install it outside the project, or use --walls landlock",
+		}
+	}
+	return nil
+}
+
+// linkNeighbours lets the copy at host+name find the files around it, such as
+// $(dirname "$0")/../lib.sh, through links. Its folders cannot be listed, so that
+// a script that would pack or mirror them fails instead of taking the links.
+func (g *granted) linkNeighbours(top, host, name string) error {
+	for name != "/" {
+		parent := filepath.Dir(name)
+		dir, err := openBelow(g.main.box.Root(), filepath.Join(top, parent), unix.O_RDONLY|unix.O_DIRECTORY, 0)
+		if err != nil {
+			return err
+		}
+		names, err := dir.Readdirnames(-1)
+		dir.Close()
+		for _, each := range names {
+			if err == nil && each != filepath.Base(name) {
+				err = os.Symlink(filepath.Join(top, parent, each), filepath.Join(host, parent, each))
+			}
+		}
+		if err := errors.Join(err, os.Chmod(filepath.Join(host, parent), 0o100)); err != nil {
+			return err
+		}
+		name = parent
+	}
+	return nil
+}
