@@ -9,6 +9,7 @@
 package files
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -150,37 +151,50 @@ type Place struct {
 // Hidden returns the glob that hides the path, or nil. Under a [BuiltIn] glob
 // the file's content has the last word.
 func (p Place) Hidden() *Glob {
-	if p.Shown() {
+	if p.Shown() != nil {
 		return nil
 	}
 	return p.matched[hide]
 }
 
-// Shown reports whether the user asked to see the path.
-func (p Place) Shown() bool { return p.matched[show] != nil }
+// Shown returns the glob with which the user asked to see the path, or nil.
+func (p Place) Shown() *Glob { return p.matched[show] }
 
 // Guarded returns the glob that guards the path, or nil.
 func (p Place) Guarded() *Glob { return p.matched[guard] }
 
-// GuardedBelow returns the guarded globs that lead through the path by name,
-// relative to it: "tasks.json" for ".vscode".
-func (p Place) GuardedBelow() (globs []string) {
-	for _, s := range p.next {
-		if s.effect == guard && s.rest[0] != "**" {
-			globs = append(globs, strings.Join(s.rest, "/"))
-		}
-	}
-	return globs
+// GuardedBelow reports whether a guarded glob leads through the path, as one
+// for ".vscode/tasks.json" leads through ".vscode".
+func (p Place) GuardedBelow() bool {
+	return slices.ContainsFunc(p.next, func(s step) bool { return s.effect == guard && s.rest[0] != "**" })
 }
 
-// ShownBelow reports whether a glob may show something below the path by name.
+// ShownBelow reports whether a glob leads through the path to something shown.
 func (p Place) ShownBelow() bool {
 	return slices.ContainsFunc(p.next, func(s step) bool { return s.effect == show })
 }
 
-// Named reports whether some glob spells out a path through this one.
+// Named reports whether the path is hidden, or some glob leads through it.
 func (p Place) Named() bool {
 	return p.matched[hide] != nil || slices.ContainsFunc(p.next, func(s step) bool { return s.rest[0] != "**" })
+}
+
+// Guard returns the place, guarded for a reason that no rule gave.
+func (p Place) Guard(why *Glob) Place {
+	p.matched[guard] = cmp.Or(p.matched[guard], why)
+	return p
+}
+
+// Join returns the place of a path that is known by other's name too.
+func (p Place) Join(other Place) Place {
+	p.next = slices.Clip(p.next)
+	for _, s := range other.next {
+		p.keep(s)
+	}
+	for i, glob := range other.matched {
+		p.matched[i] = cmp.Or(p.matched[i], glob)
+	}
+	return p
 }
 
 // At returns the place of path, which is folder or lies in it. Both are absolute.
@@ -202,7 +216,7 @@ func (r *Rules) At(folder, path string) Place {
 
 func isSlash(r rune) bool { return r == '/' }
 
-// Child returns the place of an entry of the folder at p. It keeps no reference to name.
+// Child returns the place of an entry of the folder at p.
 func (p Place) Child(name string) Place {
 	child := p.match(name)
 	if child.matched[hide] == nil {

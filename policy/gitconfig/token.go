@@ -46,7 +46,7 @@ func redactLines(data []byte) []string {
 		case (err != nil || strings.ContainsAny(line, "#;")) && strings.Contains(strings.ToLower(line), "authorization:"):
 			line = note
 		}
-		lines[i], start = hideUserinfo(line), end
+		lines[i], start = HideUserinfo(line), end
 	}
 	return lines
 }
@@ -63,8 +63,8 @@ func (e Entry) credential() bool {
 // minToken is the length from which a lone user name in a URL counts as a token.
 const minToken = 20
 
-// hideUserinfo drops passwords and tokens from the web URLs in text.
-func hideUserinfo(text string) string {
+// HideUserinfo drops passwords and tokens from the web URLs in text.
+func HideUserinfo(text string) string {
 	parts := strings.SplitAfter(text, "://")
 	for i := 1; i < len(parts); i++ {
 		authority, _, _ := strings.Cut(parts[i], "/")

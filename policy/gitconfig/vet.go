@@ -86,13 +86,13 @@ func (v Vetting) Vet(before, after Config) (added []string, err error) {
 				added = append(added, e.Value)
 			case e.Section == "submodule" && e.Name == "url" && plainURL(e.Value) && old[key] == nil:
 			default:
-				return nil, fmt.Errorf("it sets %s", hideUserinfo(key))
+				return nil, fmt.Errorf("it sets %s", HideUserinfo(key))
 			}
 		}
 	}
 	for key, entries := range old {
 		if now[key] == nil && !v.removable(entries) && entries[0].Section != "submodule" {
-			return nil, fmt.Errorf("it removes %s", hideUserinfo(key))
+			return nil, fmt.Errorf("it removes %s", HideUserinfo(key))
 		}
 	}
 	// The last value wins, so moving an entry past an include changes it.

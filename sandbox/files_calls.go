@@ -1,0 +1,94 @@
+package sandbox
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"paddock/sandbox/notify"
+	"paddock/sandbox/seccomp"
+	"paddock/sandbox/walls"
+)
+
+// trapFileCalls lets git through to guarded files, where it does no harm: it saves
+// its config with a rename, and replaces a tracked file after an unlink. Nothing
+// rests on the answer Continue, so a caller gains nothing by racing it.
+func (r *run) trapFileCalls() {
+	g := r.files.guard
+	names := g.Calls()
+	rename := func(request *notify.Request) {
+		from, to := pathArgument(request, 0), pathArgument(request, 1)
+		serveFileCall(request, from, names.Renames, func(path string) (bool, error) {
+			name, _ := request.Path(to.address)
+			return g.Rename(path, to.resolve(request, name))
+		})
+	}
+	unlink := func(request *notify.Request) {
+		serveFileCall(request, pathArgument(request, 0), names.Unlinks, g.Unlink)
+	}
+	r.everyCell(func(c *cell) error {
+		if slices.ContainsFunc(c.spec.Mounts, func(m walls.Mount) bool { return m.Access == walls.Private }) {
+			return nil // its writes are thrown away
+		}
+		if len(names.Renames) > 0 {
+			for _, call := range renameCalls {
+				c.trap(rename, seccomp.Notify.On(call))
+			}
+		}
+		if len(names.Unlinks) > 0 {
+			c.trap(unlink, unlinkRule())
+		}
+		return nil
+	})
+}
+
+// pathArg is a path in the caller's memory, and the folder that it starts from.
+type pathArg struct {
+	dir     int32
+	address uint64
+}
+
+// pathArgument returns the call's nth path.
+func pathArgument(request *notify.Request, n int) pathArg {
+	switch request.Call {
+	case unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_UNLINKAT:
+		return pathArg{int32(request.Args[2*n]), request.Args[2*n+1]}
+	}
+	return pathArg{unix.AT_FDCWD, request.Args[n]}
+}
+
+// resolve returns the absolute path that the caller means by name, or "".
+func (p pathArg) resolve(request *notify.Request, name string) string {
+	name = filepath.Clean(name)
+	fd, err := request.Open(p.dir, filepath.Dir(name), true)
+	if err != nil {
+		return ""
+	}
+	defer unix.Close(fd)
+	dir, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
+	if err != nil || !request.Valid() {
+		return ""
+	}
+	return filepath.Join(dir, filepath.Base(name))
+}
+
+func serveFileCall(request *notify.Request, arg pathArg, names map[string]bool, judge func(path string) (done bool, err error)) {
+	name, err := request.Path(arg.address)
+	if err != nil || !names[filepath.Base(name)] {
+		request.Continue()
+		return
+	}
+	go func() {
+		switch done, err := judge(arg.resolve(request, name)); {
+		case err != nil:
+			request.Fail(err)
+		case done:
+			request.Return(0)
+		default:
+			request.Continue()
+		}
+	}()
+}

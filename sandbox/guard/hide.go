@@ -1,0 +1,300 @@
+package guard
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"paddock/policy/files"
+	"paddock/policy/gitconfig"
+	"paddock/policy/store"
+	"paddock/sandbox/walls"
+	"paddock/vault"
+)
+
+// secrets is what the guard knows of hidden files.
+type secrets struct {
+	// held has them by their folder's inode and their name. A run cannot rename a
+	// masked file, but it can move the folder. The thread's ledger is a copy.
+	held map[uint64]map[string]*secret
+	// known has the paths that were hidden in this run, and digests of their secrets.
+	known map[string]bool
+	// readable has the paths that this run may read although a glob matches them.
+	readable map[string]bool
+	// moved is true if a folder of held may have gone to where nobody searches.
+	moved, unsaved bool
+}
+
+type secret struct {
+	// origin is where it was first hidden. It is judged by that path.
+	origin, path string
+	dir          *folder // nil until it is found
+	glob         *files.Glob
+	stamp        stamp
+	mask         []byte
+	// harmless is true if the mask keeps all that the file says.
+	harmless bool
+}
+
+// hiddenNow yields the secrets that have a mask.
+func (s *secrets) hiddenNow(yield func(*secret) bool) {
+	for _, names := range s.held {
+		for _, found := range names {
+			if found.glob != nil && found.dir != nil && !yield(found) {
+				return
+			}
+		}
+	}
+}
+
+// claim notes that d is a folder in which something was hidden.
+func (g *Guard) claim(d *folder) {
+	for name, s := range g.held[d.ino] {
+		if path := d.path + "/" + name; s.dir != d {
+			g.unsaved = g.unsaved || s.path != path
+			s.dir, s.path = d, path
+			g.check(entry{d, name}, unix.DT_UNKNOWN)
+		}
+	}
+}
+
+// lose notes that d is no longer at its path.
+func (g *Guard) lose(d *folder) {
+	for _, s := range g.held[d.ino] {
+		if s.dir == d {
+			s.dir, g.moved = nil, true
+		}
+	}
+}
+
+// hide masks the entry if it must be, and reports whether it is hidden.
+func (g *Guard) hide(e entry, r role, place files.Place) bool {
+	path, glob, s := e.path(), place.Hidden(), g.held[e.dir.ino][e.name]
+	if s != nil && s.origin != path {
+		// A run may have moved it to a place that is shown, so --show must name it.
+		if shown := place.Shown(); shown == nil || filepath.Base(shown.Value) != e.name {
+			glob = cmp.Or(g.placeAt(s.origin).Hidden(), glob)
+		}
+	}
+	if glob == nil && r == gitConfig && place.Shown() == nil {
+		glob = &GitCredential
+	}
+	if e.dir.gone || glob == nil && s == nil {
+		return false
+	}
+	now, err := stat(path)
+	switch {
+	case err != nil:
+		return false
+	case now.mode == 0 && s != nil:
+		delete(g.held[e.dir.ino], e.name)
+		g.unsaved = true
+		return false
+	case glob == nil || now.mode == 0:
+		return false
+	case now.is(unix.S_IFLNK):
+		if target, err := readLink(path); err == nil && (g.phase < running || g.known[path]) {
+			g.known[path] = true
+			g.lead(e.dir.path, target, mark{origin: path})
+		}
+		return false
+	case now.is(unix.S_IFDIR) && (glob.Source == files.BuiltIn || place.ShownBelow()):
+		return false
+	case s != nil && s.glob != nil && (s.stamp == now || now.is(unix.S_IFDIR) && s.stamp.ino == now.ino):
+		return true
+	}
+	mask, harmless, ok := g.maskFor(e, glob, now, g.known[path] || s != nil && s.glob != nil)
+	if !ok {
+		return false
+	}
+	if s == nil {
+		if s = (&secret{origin: path}); g.held[e.dir.ino] == nil {
+			g.held[e.dir.ino] = map[string]*secret{}
+		}
+		g.held[e.dir.ino][strings.Clone(e.name)], g.unsaved = s, true
+	}
+	s.path, s.dir, s.glob, s.stamp, s.mask, s.harmless = path, e.dir, glob, now, mask, harmless
+	g.known[path] = true
+	g.cover(path, walls.Mask, mask)
+	if g.phase == running && g.Mounts {
+		g.Report(Event{Path: path, What: "changed during the run, and was hidden again", Routine: true})
+	} else if g.phase >= running && !g.Mounts && !harmless {
+		g.report(path, "gained a secret during the run, and the landlock walls could not hide it")
+	}
+	return true
+}
+
+// maskFor decides whether the content needs hiding, and what shows in its place.
+func (g *Guard) maskFor(e entry, glob *files.Glob, now stamp, wasHidden bool) (mask []byte, harmless, ok bool) {
+	path, builtIn := e.path(), glob.Source == files.BuiltIn
+	data, err := read(path, gitconfig.MaxSize)
+	if err != nil {
+		// A pipe, as a password manager serves, is hidden too. A huge file is no key.
+		return note(e.name), false, !builtIn || wasHidden || !now.is(unix.S_IFREG) || kindOf(glob, e.name) != keyFile || errors.Is(err, unix.EACCES)
+	}
+	kind := kindOf(glob, e.name)
+	mask, harmless = kind.mask(e.name, data)
+	switch {
+	case !builtIn:
+		return mask, false, true
+	case harmless && kind != dotenvFile && !wasHidden:
+		return nil, false, false
+	case kind == gitConfigFile:
+		return mask, harmless, true
+	}
+	digests := digestsOf(data)
+	if !wasHidden {
+		r := g.repoOf(e.dir)
+		if r.holds(path, data) {
+			g.readable[path] = true // git would show it anyway
+			return nil, false, false
+		}
+		// The run may have made it, and then it needs it. That cannot be so of a
+		// hidden file's backup or copy, nor of a token for a registry.
+		if g.phase >= running && kind != tokenFile && !slices.ContainsFunc(digests, func(d string) bool { return g.known[d] }) &&
+			!slices.ContainsFunc(files.Originals(e.name), func(name string) bool { return g.known[e.dir.path+"/"+name] }) {
+			if g.phase == ending || !harmless && !g.readable[path] {
+				g.readable[path] = true
+				g.report(path, "was created during the run, which could read it; it is hidden from the next run on")
+			}
+			return nil, false, false
+		}
+	}
+	for _, digest := range digests {
+		g.known[digest] = true
+	}
+	// Of a tracked file, show what git holds, or "git add -A" would commit the mask.
+	if staged, ok := g.repoOf(e.dir).staged(path); ok && !bytes.Contains(staged, []byte(hiddenBy)) {
+		mask = staged
+	}
+	return mask, harmless, true
+}
+
+// minSecret is the length from which two equal values are taken for a copy.
+const minSecret = 12
+
+func digestsOf(data []byte) (digests []string) {
+	variables, _ := vault.ParseDotenv(data)
+	for _, v := range append(variables, vault.Variable{Value: string(data)}) {
+		if len(v.Value) >= minSecret && !v.Harmless() {
+			sum := sha256.Sum256([]byte(v.Value))
+			digests = append(digests, string(sum[:]))
+		}
+	}
+	return digests
+}
+
+// findMoved searches everywhere for the folders of hidden files that are not
+// where they were, such as one that a run moved into node_modules.
+func (g *Guard) findMoved() {
+	if !g.moved {
+		return
+	}
+	g.moved = false
+	lost := map[uint64]bool{}
+	for ino, names := range g.held {
+		for _, s := range names {
+			if s.dir == nil && g.searched(s.path) {
+				lost[ino] = true
+			}
+		}
+	}
+	if len(lost) > 0 {
+		g.search(func(path string, ino uint64, _ []dirent) {
+			if lost[ino] {
+				g.mark(path, mark{})
+			}
+		})
+	}
+}
+
+// findHardLinks hides the other names of hidden files.
+func (g *Guard) findHardLinks() {
+	linked := map[uint64]string{}
+	for s := range g.hiddenNow {
+		if s.stamp.is(unix.S_IFREG) && s.stamp.links > 1 && s.glob != &GitCredential {
+			linked[s.stamp.ino] = s.origin
+		}
+	}
+	if len(linked) > 0 {
+		g.search(func(path string, _ uint64, entries []dirent) {
+			for _, e := range entries {
+				if origin := linked[e.ino]; origin != "" && !g.known[path+"/"+e.name] {
+					g.mark(path+"/"+e.name, mark{origin: origin})
+				}
+			}
+		})
+	}
+}
+
+// forgetLost drops from the ledger what no search found, unless another run is
+// live and may be moving it about.
+func (g *Guard) forgetLost() {
+	for ino, names := range g.held {
+		maps.DeleteFunc(names, func(_ string, s *secret) bool {
+			lost := s.dir == nil && g.searched(s.path) && !g.journal.overlaps
+			g.unsaved = g.unsaved || lost
+			return lost
+		})
+		if len(names) == 0 {
+			delete(g.held, ino)
+		}
+	}
+}
+
+// reportStaged warns of masks that the run added to git.
+func (g *Guard) reportStaged() {
+	for s := range g.hiddenNow {
+		if r := g.repoOf(s.dir); r.indexChangedSince(g.began) && bytes.Contains(s.mask, []byte(hiddenBy)) && r.holds(s.path, s.mask) {
+			g.report(s.path, "is hidden, so what the run added to git is its mask; take that out before you switch or reset")
+		}
+	}
+}
+
+func (g *Guard) ledgerPath() string { return filepath.Join(g.Dir, "hidden") }
+
+func (g *Guard) loadLedger() error {
+	rows, err := readRows(g.ledgerPath())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, row := range rows {
+		if len(row) != 3 {
+			return damaged(g.ledgerPath())
+		}
+		ino, _ := strconv.ParseUint(row[0], 10, 64)
+		if g.held[ino] == nil {
+			g.held[ino] = map[string]*secret{}
+		}
+		g.held[ino][filepath.Base(row[1])] = &secret{path: row[1], origin: cmp.Or(row[2], row[1])}
+	}
+	g.moved = len(rows) > 0
+	return err
+}
+
+func (g *Guard) saveLedger() error {
+	if !g.unsaved {
+		return nil
+	}
+	g.unsaved = false
+	rows := header()
+	for ino, names := range g.held {
+		for _, s := range names {
+			origin := s.origin
+			if origin == s.path {
+				origin = ""
+			}
+			rows = appendRow(rows, strconv.FormatUint(ino, 10), s.path, origin)
+		}
+	}
+	return store.WriteCache(g.ledgerPath(), rows)
+}

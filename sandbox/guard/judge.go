@@ -1,0 +1,411 @@
+package guard
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"paddock/policy"
+	"paddock/policy/files"
+	"paddock/policy/gitconfig"
+	"paddock/sandbox/walls"
+)
+
+// Limits on the guarded files whose content is kept so as to put it back.
+const (
+	maxKept  = 16 << 20
+	maxTotal = 64 << 20
+)
+
+// role says what a run may do to a file.
+type role int
+
+const (
+	unguarded  role = iota
+	guarded         // nothing, but for what git's history holds
+	gitConfig       // set harmless keys
+	gitPointer      // create one that leads to a folder that is searched
+)
+
+// roleOf takes link to mean a symbolic link on the way to something guarded.
+func roleOf(e entry, place files.Place, link bool) role {
+	switch {
+	case e.dir.git && (e.name == "config" || e.name == "config.worktree"):
+		return gitConfig
+	case e.name == ".git" || e.dir.git && e.name == "commondir":
+		return gitPointer
+	case link:
+		return guarded
+	case place.Guarded() == nil || place.Guarded() == &usedByGit && strings.HasSuffix(e.name, ".sample"):
+		return unguarded
+	}
+	return guarded
+}
+
+// baseline is the guarded files as they ought to be.
+type baseline struct {
+	kept   map[string]*kept
+	pinned map[string]bool
+	// total counts the bytes in kept.
+	total int
+	// repos has the repositories by work tree.
+	repos map[string]*repo
+	// trustAfter, if set, is the ctime from which a change cannot be the run's.
+	trustAfter int64
+	// asides numbers the versions that this run set aside.
+	asides map[string]int
+}
+
+// version is a file's type, mode and content. It is zero for no file.
+type version struct {
+	mode uint32
+	data string
+	// opaque is true if the content cannot be had, and data only tells it from others.
+	opaque bool
+}
+
+func (v version) is(kind uint32) bool { return v.mode&unix.S_IFMT == kind }
+
+func (v version) digest() string {
+	return fmt.Sprintf("%o %x", v.mode, sha256.Sum256([]byte(v.data)))
+}
+
+func versionOf(path string, s stamp) version {
+	if s.is(unix.S_IFLNK) {
+		if target, err := readLink(path); err == nil {
+			return version{mode: s.mode, data: target}
+		}
+	} else if s.mode == 0 || s.is(unix.S_IFDIR) {
+		return version{mode: s.mode & unix.S_IFMT}
+	} else if data, err := read(path, maxKept); err == nil {
+		return version{mode: s.mode, data: string(data)}
+	}
+	return version{mode: s.mode, data: fmt.Sprint(s), opaque: true}
+}
+
+type kept struct {
+	version
+	role role
+	// sealed is true if a mount keeps the run from changing it.
+	sealed bool
+	// anchor must still exist for a removed file to be put back, so that removing
+	// a whole repository works. It is empty if the file is not the user's.
+	anchor string
+	stamp  stamp
+	// earlier holds the versions that git replaced during the run.
+	earlier []version
+}
+
+// judge compares a guarded entry with the baseline, and takes a change in or back.
+func (g *Guard) judge(e entry, r role, place files.Place, s stamp) error {
+	path := e.path()
+	was, known := g.kept[path]
+	switch {
+	case !known && s.is(unix.S_IFDIR):
+		// One mount serves a folder that git never has to fill.
+		if why := place.Guarded(); g.phase < running && g.Mounts && !g.loose(e) && !g.sealedAbove(e.dir) && why != nil &&
+			(why.Source != files.BuiltIn || e.dir.git) {
+			return g.adopt(e, &kept{version: versionOf(path, s), role: r, sealed: true, stamp: s})
+		}
+		return nil
+	case !known && s.is(unix.S_IFREG) && s.links == 1 && r == guarded && g.sealedAbove(e.dir):
+		delete(e.dir.noted, e.name)
+		return nil
+	case !known:
+		was = &kept{role: r, sealed: g.sealedAbove(e.dir)}
+	case was.sealed && (was.stamp == s || s.is(unix.S_IFDIR) && was.stamp.ino == s.ino):
+		return nil
+	}
+	now := &kept{version: versionOf(path, s), role: r, stamp: s, anchor: was.anchor, earlier: was.earlier}
+	if now.version == was.version && !was.sealed {
+		return nil
+	}
+	// Editors and git remove or empty a file before they write it.
+	if now.data == "" && !now.is(unix.S_IFDIR) && g.patient(e, 200*time.Millisecond) || g.patient(e, 500*time.Millisecond) && beingWritten(path) {
+		return errWait
+	}
+	switch {
+	case !known && g.phase < running, was.sealed, g.trustAfter != 0 && s.changed > g.trustAfter, g.approved(path, now.version):
+		// It is the user's. A mount would not stop a writer that came first, or one
+		// that uses another name.
+		now.sealed = g.Mounts && !g.loose(e) && (was.sealed || g.phase < running) && s.mode != 0 && !s.is(unix.S_IFLNK) &&
+			(s.is(unix.S_IFDIR) || s.links == 1 && (g.phase < running || !beingWritten(path)))
+		now.anchor, now.earlier = g.anchor(e, r), nil
+		if known && was.sealed && now.version != was.version {
+			_, err := g.vetting(e.dir).Vet(parsed(was.data), parsed(now.data))
+			g.Report(Event{Path: path, What: "was changed from outside during the run, and the change stands", Routine: r == gitConfig && err == nil})
+		}
+		if err := g.adopt(e, now); err != nil {
+			return err
+		}
+		g.follow(e, now)
+		return nil
+	case s.mode == 0 && (was.anchor == "" || !exists(was.anchor)):
+		return g.adopt(e, now)
+	}
+	why := g.vet(e, was, now)
+	if why == nil {
+		return g.adopt(e, now)
+	} else if errors.Is(why, errWait) {
+		return why
+	} else if errors.Is(why, errLater) {
+		return nil
+	}
+	return g.putBack(e, was.version, now, why)
+}
+
+func parsed(text string) gitconfig.Config {
+	config, _ := gitconfig.Parse([]byte(text))
+	return config
+}
+
+func (g *Guard) sealedAbove(d *folder) bool {
+	for ; d != nil && d.place.Guarded() != nil; d = d.parent {
+		if k := g.kept[d.path]; k != nil && k.sealed {
+			return true
+		}
+	}
+	return false
+}
+
+// loose reports whether ordinary work must be able to remove or rewrite e, so that
+// it gets no mount: what belongs to another worktree, and what husky generates.
+func (g *Guard) loose(e entry) bool {
+	path := e.path()
+	if strings.Contains(path+"/", "/.husky/_/") {
+		return true
+	}
+	if e.dir.git && e.dir.parent != nil && e.dir.parent.name() == "worktrees" {
+		return !slices.ContainsFunc(g.Writable, func(top string) bool { return g.repoAt(top).gitDir == e.dir.path })
+	}
+	r := g.repoOf(e.dir)
+	return r.gitDir != r.commonDir && !slices.Contains(g.Writable, r.top)
+}
+
+func (g *Guard) anchor(e entry, r role) string {
+	d := e.dir
+	for !d.git && d.parent != nil && (d.place.Guarded() != nil || d.place.GuardedBelow() || d.parent.git) {
+		d = d.parent
+	}
+	switch {
+	case d.git:
+		return d.path + "/HEAD"
+	case r == gitPointer && !slices.Contains(g.Writable, d.path), g.repoOf(d).top != "" && g.loose(e) && e.dir.name() != "_":
+		return ""
+	}
+	return d.path
+}
+
+// adopt makes now the version that ought to be.
+func (g *Guard) adopt(e entry, now *kept) error {
+	path := e.path()
+	if was := g.kept[path]; was != nil {
+		g.total -= len(was.data)
+	}
+	if g.total += len(now.data); g.total > maxTotal || now.opaque && !now.sealed && now.stamp.size > maxKept {
+		return &policy.Refusal{
+			Err:  fmt.Errorf("cannot guard %q: these walls keep a copy of each guarded file, up to %d MiB each and %d MiB in all", path, maxKept>>20, maxTotal>>20),
+			Hint: "move it out of the writable folders, or run with --throwaway",
+		}
+	}
+	if g.kept[path] = now; now.mode == 0 && now.earlier == nil {
+		delete(g.kept, path)
+		delete(e.dir.noted, e.name)
+	}
+	// Under landlock, the pins are the supervisor's to enforce.
+	if now.sealed || g.phase < running && !g.loose(e) {
+		for d := e.dir; d.parent != nil && (!g.pinned[d.path] || g.phase == running) && g.writable(d.parent.path); d = d.parent {
+			g.pinned[d.path] = true
+			g.cover(d.path, walls.Pin, nil)
+		}
+	}
+	if now.sealed {
+		g.cover(path, walls.ReadOnly, nil)
+	}
+	return g.logKept(path, now)
+}
+
+// follow guards what the user's own link, pointer or config leads to.
+func (g *Guard) follow(e entry, k *kept) {
+	if g.phase == ending {
+		return
+	}
+	// What is there already is the user's too.
+	phase, pending := g.phase, g.pending
+	g.phase, g.pending = min(phase, starting), map[entry]time.Time{}
+	switch {
+	case k.is(unix.S_IFLNK):
+		g.lead(e.dir.path, k.data, mark{guard: k.role == guarded && g.place(e).Guarded() != nil || k.role == gitConfig, origin: e.path()})
+	case k.role == gitPointer:
+		g.lead(e.dir.path, pointer(k.data), mark{})
+	case k.role == gitConfig && e.dir.name() == ".git":
+		g.followConfig(e.path(), filepath.Dir(e.dir.path), 0)
+	}
+	if e.name == ".git" {
+		if r := g.repoAt(e.dir.path); r.gitDir != "" {
+			g.followConfig(r.commonDir+"/config", r.top, 0)
+			g.followConfig(r.gitDir+"/config.worktree", r.top, 0)
+		}
+	}
+	if phase == running {
+		g.settle()
+	}
+	for e, since := range g.pending {
+		pending[e] = since
+	}
+	g.phase, g.pending = phase, pending
+}
+
+func pointer(text string) string {
+	return strings.TrimRight(strings.TrimPrefix(text, "gitdir: "), "\r\n")
+}
+
+// maxIncludeDepth is git's own limit.
+const maxIncludeDepth = 10
+
+// followConfig guards the files that a git config includes, and its hooks folder.
+// The work tree at top is where a relative hooks folder lies.
+func (g *Guard) followConfig(path, top string, depth int) {
+	expand := func(value string) string {
+		if strings.HasPrefix(value, "~/") {
+			return g.Dirs.Home + value[1:]
+		}
+		return value
+	}
+	if top == "" { // the user's own, which the caller has read
+		g.lead("/", path, mark{guard: true})
+		return
+	}
+	data, _ := read(path, gitconfig.MaxSize)
+	if depth == 0 && g.HooksPath != "" {
+		g.lead(top, expand(g.HooksPath), mark{guard: true})
+	}
+	for _, e := range parsed(string(data)) {
+		if e.Section == "core" && e.Name == "hookspath" {
+			g.lead(top, expand(e.Value), mark{guard: true})
+		} else if e.IsInclude() && depth < maxIncludeDepth {
+			if real, _ := g.lead(filepath.Dir(path), expand(e.Value), mark{guard: true}); real != path && g.searched(real) {
+				g.followConfig(real, top, depth+1)
+			}
+		}
+	}
+}
+
+// errLater leaves a change to be judged when the run ends.
+var errLater = errors.New("not until the end")
+
+// vet returns nil if a run may make this change, and otherwise the reason.
+func (g *Guard) vet(e entry, was, now *kept) error {
+	switch {
+	case now.mode == 0 && was.role != guarded:
+		return errors.New("was removed")
+	case was.role == gitConfig && now.is(unix.S_IFREG) && !now.opaque && !was.opaque:
+		return g.vetConfig(e.dir, was.data, now.data)
+	case was.role == gitPointer && now.is(unix.S_IFREG) && !now.opaque && was.anchor == "":
+		// git reads a pointer as a C string.
+		real, linked := g.lead(e.dir.path, pointer(now.data), mark{})
+		above := filepath.Dir(e.dir.path)
+		if linked || !g.writable(real) || strings.Contains(now.data, "\x00") ||
+			e.name == "commondir" && (filepath.Base(above) != "worktrees" || real != filepath.Dir(above) || e.dir.name() == ".git") {
+			return errors.New("would lead git to another config")
+		}
+		return nil
+	case was.role == guarded && !inGit(e.dir.path):
+		if err := g.vetCheckout(e, was, now); !errors.Is(err, errNotFromGit) {
+			return err
+		}
+	}
+	if was.mode == 0 {
+		return errors.New("was created")
+	} else if now.mode == 0 {
+		return errors.New("was removed")
+	}
+	return errors.New("was changed")
+}
+
+func (g *Guard) added(d *folder) gitconfig.Added {
+	common := d.path
+	if above := filepath.Dir(common); filepath.Base(above) == "worktrees" && exists(common+"/commondir") {
+		common = filepath.Dir(above)
+	}
+	return gitconfig.AddedTo(g.Dirs.State, common)
+}
+
+func (g *Guard) vetting(d *folder) gitconfig.Vetting {
+	return gitconfig.Vetting{Added: g.added(d).Has, WorkTree: func(value string) bool {
+		real, linked := g.lead(d.path, value, mark{})
+		return !linked && g.writable(real) && !inGit(real)
+	}}
+}
+
+// vetConfig allows harmless keys, and notes the remotes that the run added.
+func (g *Guard) vetConfig(d *folder, before, after string) error {
+	config, err := gitconfig.Parse([]byte(after))
+	var urls []string
+	if err == nil {
+		urls, err = g.vetting(d).Vet(parsed(before), config)
+	}
+	for _, url := range urls {
+		err = errors.Join(err, g.added(d).Mark(url))
+	}
+	if err != nil {
+		return fmt.Errorf("was changed: %w", err)
+	}
+	return nil
+}
+
+var errNotFromGit = errors.New("git's history does not hold it")
+
+// vetCheckout lets git move a tracked file between versions that the user committed.
+func (g *Guard) vetCheckout(e entry, was, now *kept) error {
+	path, r := e.path(), g.repoOf(e.dir)
+	if r.gitDir == "" || now.opaque || was.opaque {
+		return errNotFromGit
+	}
+	atWork := exists(r.gitDir + "/index.lock")
+	same := func(v version) bool { return v.data == now.data && v.mode&^0o677 == now.mode&^0o677 }
+	switch {
+	case now.mode != 0 && (same(was.version) && now.mode&0o022 == was.mode&0o022 || slices.ContainsFunc(was.earlier, same)):
+	case now.mode == 0 && was.earlier != nil && !atWork && !r.tracks(path) && slices.Contains(was.earlier, version{}):
+	case now.mode != 0 && g.committed(r, path, now.version):
+	case now.mode == 0 && !atWork && !r.tracks(path) && g.leftBehind(r, path, was.version):
+	case r.fresh && g.phase == running && (atWork || r.holds(path, []byte(now.data))):
+		// A clone stays whole while the run works in it.
+		return errLater
+	case g.patient(e, 2*time.Second) && (now.mode == 0 || r.stores(now.version)) && (atWork || r.indexChangedSince(time.Now().Add(-2*time.Second))):
+		return errWait // git moves HEAD last
+	default:
+		return errNotFromGit
+	}
+	if now.is(unix.S_IFLNK) {
+		g.follow(e, now)
+	}
+	if !slices.Contains(now.earlier, was.version) {
+		now.earlier = append(slices.Clip(now.earlier), was.version)
+	}
+	return nil
+}
+
+// reportSwitched tells of the guarded files that git left at another version,
+// and keeps the user's own if no commit has it.
+func (g *Guard) reportSwitched() {
+	for path, k := range g.kept {
+		if len(k.earlier) == 0 || k.earlier[0].data == k.data {
+			continue
+		}
+		event := Event{Path: path, What: "now has another version from git's history", Routine: true}
+		if first := k.earlier[0]; first.mode != 0 && !g.committed(g.repoOf(g.nearest(path)), path, first) {
+			var err error
+			event.Routine = false
+			event.Aside, err = keep(g.Dir, Aside{Path: path, Mode: first.mode, Why: "had changes that git replaced"}, strings.NewReader(first.data))
+			g.fail(err)
+		}
+		g.Report(event)
+	}
+}
