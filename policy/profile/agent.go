@@ -72,8 +72,8 @@ func Find(q Query) (*Agent, error) {
 	name := cmp.Or(q.Name, command)
 	p, err := load(name, q.ConfigDir)
 	if p == nil && err == nil && q.Name != "" {
-		err = fmt.Errorf("there is no agent profile %q: use opencode, autohand, claude, codex or gemini, or write %q",
-			name, filepath.Join(q.ConfigDir, "profiles", name+".toml"))
+		err = fmt.Errorf("there is no agent profile %q: use one of %s, or write %q",
+			name, strings.Join(Names(q.ConfigDir), ", "), filepath.Join(q.ConfigDir, "profiles", name+".toml"))
 	}
 	if p == nil {
 		return nil, err

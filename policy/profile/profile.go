@@ -89,6 +89,17 @@ type server struct {
 	Login []string
 }
 
+// Names lists the shipped profiles and those in the user's config folder.
+func Names(configDir string) (names []string) {
+	for _, from := range []fs.FS{shipped, os.DirFS(configDir)} {
+		paths, _ := fs.Glob(from, "profiles/*.toml")
+		for _, path := range paths {
+			names = appendNew(names, strings.TrimSuffix(filepath.Base(path), ".toml"))
+		}
+	}
+	return names
+}
+
 // load reads the shipped profile called name, and adds the user's to it.
 // It returns nil if there is neither.
 func load(name, configDir string) (*profile, error) {

@@ -290,6 +290,9 @@ func TestUserProfiles(t *testing.T) {
 	u.Command = []string{"mine"}
 	u.write(".config/paddock/profiles/mine.toml", "[model.m]\nhosts = ['m.example']\nkeys = ['$RARE']\n")
 	u.run().want(t, "$RARE", "<m.example>")
+	if got := strings.Join(Names(u.ConfigDir), " "); got != "autohand claude codex gemini opencode mine" {
+		t.Errorf("the profiles are %s", got)
+	}
 }
 
 func TestBadFilesAreNamedAndNotQuoted(t *testing.T) {
