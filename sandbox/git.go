@@ -1,5 +1,119 @@
 package sandbox
 
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"paddock/policy"
+	"paddock/policy/gitconfig"
+	"paddock/policy/text"
+	"paddock/sandbox/ask"
+	"paddock/sandbox/gitremote"
+)
+
 type gitState struct{}
 
-func (r *run) prepareGit() error { return nil }
+// gitHelper is the name under which git's script calls the supervisor.
+const gitHelper = "paddock-git"
+
+// prepareGit gives the run the user's name and preferences, and a way to their
+// remotes and signing key. It all goes in git's system layer, which leaves
+// ~/.gitconfig to the thread, and to any test that sets up a home of its own.
+func (r *run) prepareGit() error {
+	var settings gitremote.Settings
+	settings.Add("include", "", "path", "/etc/gitconfig")
+	settings.AddUsers(r.plan.Git.Global)
+	server := &gitremote.Server{
+		Plan: r.plan, Scratch: r.scratch, Approve: r.approvePush, Record: r.record.Add,
+		Pin: func(key []byte) error {
+			_, err := r.share("git-key", key)
+			return err
+		},
+	}
+	for _, step := range []func(*gitremote.Settings, *gitremote.Server) error{r.shareGitFiles, r.routeWebRemotes, r.offerGitHelper} {
+		if err := step(&settings, server); err != nil {
+			return err
+		}
+	}
+	path, err := r.share("gitconfig", []byte(settings.String()))
+	r.main.spec.Setenv("GIT_CONFIG_SYSTEM", path)
+	return err
+}
+
+// shareGitFiles copies the files that the user's settings name, so that git
+// ignores inside what it ignores outside.
+func (r *run) shareGitFiles(settings *gitremote.Settings, _ *gitremote.Server) error {
+	home := r.plan.Dirs.Home
+	usual := filepath.Join(policy.XDG("XDG_CONFIG_HOME", home, ".config"), "git")
+	for _, e := range []gitconfig.Entry{
+		{Section: "core", Name: "excludesfile", Value: usual + "/ignore"},
+		{Section: "core", Name: "attributesfile", Value: usual + "/attributes"},
+		{Section: "gpg", Subsection: "ssh", Name: "allowedsignersfile"},
+	} {
+		named := cmp.Or(r.plan.Git.Global.Get(e.Key()), e.Value)
+		if named == "" {
+			continue
+		}
+		path := gitconfig.Path(home, r.plan.Thread.Folders[0], named)
+		if content, err := r.plan.ReadUserFile(path); err == nil {
+			if path, err = r.share("git-"+e.Name, content); err != nil {
+				return err
+			}
+		} else if reach := r.plan.Reach(path); reach.Access == policy.Write {
+			path = r.inside(reach.Path)
+		} else {
+			continue
+		}
+		settings.Add(e.Section, e.Subsection, e.Name, path)
+	}
+	return nil
+}
+
+func (r *run) routeWebRemotes(settings *gitremote.Settings, server *gitremote.Server) error {
+	if !slices.ContainsFunc(r.plan.Git.Remotes, gitremote.Web) {
+		return nil
+	}
+	listener, err := r.net.Listen(netip.MustParseAddrPort("127.0.0.1:0"))
+	if err != nil {
+		return err
+	}
+	go server.Serve(r.ctx, listener)
+	settings.AddRoutes(r.plan.Git.Remotes, listener.Addr().String(), r.sharedPath("git-key"))
+	return nil
+}
+
+func (r *run) offerGitHelper(settings *gitremote.Settings, server *gitremote.Server) error {
+	signs := gitremote.Signs(r.plan.Git.Config)
+	ssh := slices.ContainsFunc(r.plan.Git.Remotes, func(remote policy.Remote) bool { return remote.Target.Scheme == "ssh" })
+	if !signs && !ssh {
+		return nil
+	}
+	r.helpers[gitHelper] = server.Helper
+	script := r.sharedPath("git-keys")
+	if signs {
+		for _, format := range []string{"openpgp", "x509", "ssh"} {
+			settings.Add("gpg", format, "program", script)
+		}
+	}
+	if ssh {
+		r.main.spec.Setenv("GIT_SSH_COMMAND", text.Quote(script)+" ssh")
+		r.main.spec.Setenv("GIT_SSH_VARIANT", "ssh")
+	}
+	return os.WriteFile(filepath.Join(r.sharedDir(), "git-keys"), gitremote.Script(r.helperPath(gitHelper)), 0o700)
+}
+
+func (r *run) approvePush(ctx context.Context, remote policy.Remote, refs []string) error {
+	err := r.desk.Ask(ctx, ask.Request{
+		Argv: append([]string{"git", "push", remote.URL}, refs...), Dir: r.plan.Dir,
+		Secrets: []string{"git credentials"}, Reason: "a push with your credentials asks first",
+	})
+	if err != nil {
+		return &policy.Refusal{Err: fmt.Errorf("the push to %s was not approved: %w", remote.Name, err), Hint: "the user can start paddock with --push"}
+	}
+	return nil
+}

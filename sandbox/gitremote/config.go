@@ -1,0 +1,118 @@
+package gitremote
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"paddock/policy"
+	"paddock/policy/gitconfig"
+	"paddock/policy/host"
+	"paddock/policy/text"
+)
+
+// statusNotOurs tells the script to run the plain ssh, which has no key of the user's.
+const statusNotOurs = 254
+
+// Script returns the program that git runs in place of ssh, gpg and ssh-keygen.
+// It stays inside the walls, so that the supervisor opens no file of the run's.
+func Script(helper string) []byte {
+	return fmt.Appendf(nil, `#!/bin/sh
+helper=%s
+case "$1 $2" in
+"-Y sign") for file; do :; done; exec "$helper" sign ssh - <"$file" >"$file.sig" ;;
+"-Y "*) exec ssh-keygen "$@" ;;
+"--status-fd=2 -bsau") exec "$helper" sign gpg "$3" ;;
+"ssh "*) "$helper" "$@"; status=$?; [ $status = %d ] || exit $status; exec "$@" ;;
+*) exec gpg "$@" ;;
+esac
+`, text.Quote(helper), statusNotOurs)
+}
+
+// Settings is the text of a git config file.
+type Settings struct{ strings.Builder }
+
+// Add appends one setting. The subsection may be empty.
+func (s *Settings) Add(section, subsection, name, value string) {
+	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace
+	if subsection != "" {
+		section += ` "` + quote(subsection) + `"`
+	}
+	fmt.Fprintf(s, "[%s]\n\t%s = \"%s\"\n", section, name, quote(value))
+}
+
+// AddUsers appends those of the user's settings that are preferences. It leaves
+// out any that could hold a token, or that name a file or a program.
+func (s *Settings) AddUsers(global gitconfig.Config) {
+	for _, e := range global {
+		if e.Section == "url" {
+			e.Subsection, e.Value = withoutLogin(e.Subsection), withoutLogin(e.Value)
+		}
+		if preference(e) {
+			s.Add(e.Section, e.Subsection, e.Name, e.Value)
+		}
+	}
+}
+
+func preference(e gitconfig.Entry) bool {
+	among := func(word, list string) bool { return slices.Contains(strings.Fields(list), word) }
+	switch e.Section {
+	case "user", "author", "committer":
+		return among(e.Name, "name email useconfigonly signingkey")
+	case "core":
+		return among(e.Name, "abbrev autocrlf commentchar eol filemode ignorecase quotepath safecrlf symlinks whitespace")
+	case "init":
+		return among(e.Name, "defaultbranch defaultobjectformat defaultrefformat")
+	case "alias":
+		return !strings.ContainsAny(e.Value, "!@") && !strings.HasPrefix(e.Value, "-")
+	case "diff", "merge":
+		return e.Subsection == "" && !among(e.Name, "external orderfile tool guitool")
+	case "commit", "blame":
+		return !among(e.Name, "template ignorerevsfile")
+	case "push":
+		return !among(e.Name, "gpgsign pushoption")
+	case "gpg":
+		return e.Name == "format"
+	case "filter":
+		return e.Subsection == "lfs"
+	}
+	return among(e.Section, "advice am apply branch checkout color column feature fetch grep index log pretty pull rebase rerere safe stash status submodule tag url worktree")
+}
+
+// withoutLogin drops the user name and password of a web URL, or of its beginning.
+func withoutLogin(address string) string {
+	scheme, rest, found := strings.Cut(address, "://")
+	if !found || !strings.HasPrefix(scheme, "http") {
+		return address
+	}
+	return scheme + "://" + rest[strings.LastIndexByte(rest, '@')+1:]
+}
+
+// AddRoutes sends git's requests for the http and https remotes to a [Server]
+// that listens at address, and whose key the file pin will hold.
+func (s *Settings) AddRoutes(remotes []policy.Remote, address, pin string) {
+	for i, remote := range remotes {
+		if !Web(remote) {
+			continue
+		}
+		if addr, err := host.FromURL(remote.URL); err == nil && addr.Loopback() {
+			direct := "http://" + address + strings.TrimPrefix(remote.URL, remote.Target.Scheme+":/")
+			s.Add("url", direct, "insteadOf", remote.URL)
+			// Git rewrites a URL once, so this must stand in for the user's own rule.
+			// A later entry for the same text comes from pushInsteadOf.
+			if slices.IndexFunc(remotes, func(other policy.Remote) bool { return other.Written == remote.Written }) == i {
+				s.Add("url", direct, "insteadOf", string(gitconfig.Redact([]byte(remote.Written))))
+			}
+			continue
+		}
+		// The pin replaces the check by name: git takes no server but ours.
+		s.Add("http", remote.URL, "proxy", "http://"+address)
+		s.Add("http", remote.URL, "pinnedPubkey", pin)
+		s.Add("http", remote.URL, "sslVerify", "false")
+	}
+}
+
+// Web reports whether the remote is one for [Server.Serve].
+func Web(remote policy.Remote) bool {
+	return remote.Target.Scheme == "https" || remote.Target.Scheme == "http"
+}
