@@ -10,22 +10,27 @@ import (
 	"paddock/policy/rule"
 )
 
-// addAgent applies the command's profile, and the agent's own deny rules.
-func (r *resolver) addAgent() (err error) {
+func (p *Plan) agentQuery(name string) profile.Query {
 	query := profile.Query{
-		Command: r.Command, Home: r.Dirs.Home, ConfigDir: r.Dirs.Config, Dir: r.Dir,
-		Environ: os.Environ(), Trusted: r.Trusted,
+		Name: name, Command: p.Command, Home: p.Dirs.Home, ConfigDir: p.Dirs.Config, Dir: p.Dir,
+		Environ: os.Environ(), Trusted: p.Trusted,
 	}
-	for _, l := range r.layers {
-		query.Name = cmp.Or(l.Agent, query.Name)
-	}
-	for _, item := range r.Env {
+	for _, item := range p.Env {
 		query.Environ = append(query.Environ, item.Value)
 	}
-	for _, item := range r.RW {
+	for _, item := range p.RW {
 		query.Writable = append(query.Writable, item.Value)
 	}
-	if r.Agent, err = profile.Find(query); err != nil || r.Agent == nil {
+	return query
+}
+
+// addAgent applies the command's profile, and the agent's own deny rules.
+func (r *resolver) addAgent() (err error) {
+	name := ""
+	for _, l := range r.layers {
+		name = cmp.Or(l.Agent, name)
+	}
+	if r.Agent, err = profile.Find(r.agentQuery(name)); err != nil || r.Agent == nil {
 		return err
 	}
 	source := r.Agent.Name + " profile"

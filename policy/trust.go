@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"paddock/policy/profile"
 	"paddock/policy/text"
 )
 
@@ -30,6 +31,20 @@ func (d Dirs) trustOf(path string) string {
 // Trust approves the file's exact content, in place of any approved before.
 func Trust(dirs Dirs, file Untrusted) error {
 	return writeStored(dirs.trustOf(file.Path), storedTrust{formatVersion, file.Path, digest(string(file.Content))})
+}
+
+// Review resolves the thread's plan with all that could wait for trust in it:
+// its own files, and those of each agent that has a profile.
+func Review(thread string) (*Plan, error) {
+	plan, err := Resolve(Settings{Thread: thread})
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range []string{"opencode"} {
+		// An agent whose settings are broken says so when it is run.
+		_, _ = profile.Find(plan.agentQuery(name))
+	}
+	return plan, nil
 }
 
 func (p *Plan) approved(path string, content []byte) bool {

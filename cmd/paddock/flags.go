@@ -3,7 +3,6 @@ package main
 import (
 	"encoding"
 	"errors"
-	"io"
 	"strconv"
 
 	"github.com/spf13/pflag"
@@ -20,8 +19,8 @@ func planFromArgs(name string, args []string, more func(*pflag.FlagSet)) (*polic
 	if more != nil {
 		more(flags)
 	}
-	if err := parseRunFlags(flags, args); err != nil {
-		return nil, err
+	if err := flags.Parse(args); err != nil {
+		return nil, badFlag(err, "paddock's flags go before the command; see: paddock --help")
 	}
 	settings.Command = flags.Args()
 	return policy.Resolve(settings)
@@ -37,19 +36,17 @@ func threadFor(name string) (policy.Thread, policy.Dirs, error) {
 	return thread, dirs, err
 }
 
-func parseRunFlags(flags *pflag.FlagSet, args []string) error {
-	err := flags.Parse(args)
-	if err == nil || errors.Is(err, pflag.ErrHelp) {
+func badFlag(err error, hint string) error {
+	if errors.Is(err, pflag.ErrHelp) {
 		return err
 	}
-	return &policy.Refusal{Err: err, Hint: "paddock's flags go before the command; see: paddock --help"}
+	return &policy.Refusal{Err: err, Hint: hint}
 }
 
 // runFlags returns the flags of a run, which fill s. They end at the command.
 func runFlags(name string, s *policy.Settings) *pflag.FlagSet {
-	f := pflag.NewFlagSet(name, pflag.ContinueOnError)
+	f := newFlags(name)
 	f.SetInterspersed(false)
-	f.SetOutput(io.Discard)
 	f.SortFlags = false
 	switchFlag := func(field **bool, name, usage string) {
 		f.BoolFunc(name, usage, func(value string) error {

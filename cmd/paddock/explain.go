@@ -1,0 +1,34 @@
+package main
+
+import (
+	"os"
+
+	"paddock/policy"
+	"paddock/sandbox"
+)
+
+func init() { subcommands["explain"] = explainCommand }
+
+func explainCommand(args []string) error {
+	var settings policy.Settings
+	question, err := sandbox.ParseQuestion(runFlags("explain", &settings), args, func(name string) bool {
+		_, err := os.Lstat(name)
+		return err == nil
+	})
+	if err != nil {
+		return badFlag(err, "usage: paddock explain [--json] [FLAGS] [PATH... | -- COMMAND...]")
+	}
+	settings.Command = question.Command
+	plan, err := policy.Resolve(settings)
+	if err != nil {
+		return err
+	}
+	here, err := os.Getwd()
+	if err != nil {
+		return err
+	}
+	for i, path := range question.Paths {
+		question.Paths[i] = plan.Dirs.Abs(here, path)
+	}
+	return sandbox.Explain(os.Stdout, plan, question)
+}
