@@ -1,0 +1,130 @@
+package main
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+
+	"paddock/sandbox/ask"
+)
+
+// nextAsk waits for the one request that should be pending.
+func (m *machine) nextAsk() (request ask.Request) {
+	m.t.Helper()
+	eventually(m.t, "an ask is pending", func() bool {
+		return json.Unmarshal([]byte(m.run("paddock", "pending", "--json")), &request) == nil
+	})
+	return request
+}
+
+func TestAskHoldsOneExecUntilItIsAnswered(t *testing.T) {
+	m := newMachine(t)
+	const escape = "a\x1b[2J"
+	cmd := m.start("paddock", "--ask", "mkdir *", "sh", "-c", `mkdir "$1" & sleep 0.1; touch other; wait; mkdir b 2>err; echo $? > status`, "sh", escape)
+	first := m.nextAsk()
+	m.await("other")
+	if shown := m.run("paddock", "pending"); m.exists(escape) || strings.Contains(shown, "\x1b") || !strings.Contains(shown, first.ID+`  mkdir $'a\x1b[2J'`) {
+		t.Fatalf("pending shows %q", shown)
+	}
+	// Nothing inside a run can answer.
+	if o := m.try("paddock", "sh", "-c", "paddock approve "+first.ID+" || "+binary+" approve "+first.ID); o.status == 0 || m.nextAsk().ID != first.ID {
+		t.Fatalf("a run approved the ask: %+v", o)
+	}
+	m.run("paddock", "approve", first.ID)
+	m.await(escape)
+	if o := m.try("paddock", "refuse", first.ID); o.status != 125 {
+		t.Errorf("an ask was answered twice: %+v", o)
+	}
+	m.run("paddock", "refuse", m.nextAsk().ID)
+	if err := cmd.Wait(); err != nil || m.exists("b") || m.read("status") != "126\n" || !strings.Contains(m.read("err"), "refused") {
+		t.Errorf("after a refusal: %v, status %s, %s", err, m.read("status"), m.read("err"))
+	}
+}
+
+func TestApproveAlways(t *testing.T) {
+	m := newMachine(t)
+	asking := func(args ...string) []string { return append([]string{"--ask", "touch *"}, args...) }
+	cmd := m.start("paddock", asking("sh", "-ec", "touch a; touch a")...)
+	m.run("paddock", "approve", m.nextAsk().ID, "--always")
+	if err := cmd.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	m.run("paddock", asking("touch", "a")...)
+	if got := m.run("paddock", "approve", "--list"); got != "touch a\n" {
+		t.Errorf("--list shows %q", got)
+	}
+	if o := m.try("paddock", asking("--ask-timeout", "100ms", "touch", "b")...); o.status != 126 || !strings.Contains(o.stderr, "no one answered within 100ms") {
+		t.Errorf("another command: %+v", o)
+	}
+	if o := m.try("paddock", "--deny", "touch *", "touch", "a"); o.status != 126 {
+		t.Errorf("an approval lifted a deny: %+v", o)
+	}
+	m.run("paddock", "approve", "--forget")
+	if o := m.try("paddock", asking("--ask-timeout", "100ms", "touch", "a")...); o.status != 126 {
+		t.Errorf("after --forget: %+v", o)
+	}
+}
+
+func TestApprover(t *testing.T) {
+	m := newMachine(t)
+	m.write("bin/tee", "#!/bin/sh\ntouch "+m.path("../planted"))
+	m.env = append(m.env, "PATH="+m.path("bin")+":"+testPath())
+	approver := "tee " + m.path("../request") + " | grep -q yes"
+	m.run("paddock", "--ask", "mkdir *", "--approver", approver, "mkdir", "yes; $(id)")
+	var request ask.Request
+	if err := json.Unmarshal([]byte(m.read("../request")), &request); err != nil || !slices.Equal(request.Argv, []string{"mkdir", "yes; $(id)"}) || request.Rule != "mkdir *" {
+		t.Errorf("the approver read %+v (%v)", request, err)
+	}
+	if o := m.try("paddock", "--ask", "mkdir *", "--approver", approver, "mkdir", "no"); o.status != 126 || m.exists("no") {
+		t.Errorf("a refusing approver: %+v", o)
+	}
+	if o := m.try("paddock", "--ask", "mkdir *", "--approver", "sleep 100", "--ask-timeout", "100ms", "mkdir", "no"); o.status != 126 {
+		t.Errorf("a silent approver: %+v", o)
+	}
+	if m.exists("../planted") {
+		t.Error("the approver ran a program of the project's")
+	}
+}
+
+func TestYoloFor(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.try("paddock", "--ask", "mkdir *", "--deny", "mkdir denied", "--yolo-for", "3s", "--ask-timeout", "10ms",
+		"sh", "-c", "mkdir early; mkdir denied; sleep 3; mkdir late")
+	if !m.exists("early") || m.exists("denied") || m.exists("late") {
+		t.Errorf("the run made: %s", m.run("ls"))
+	}
+}
+
+func TestUnattendedAskIsRefusedAtOnce(t *testing.T) {
+	m := newMachine(t)
+	m.env = append(m.env, "CI=true")
+	if o := m.try("paddock", "--ask", "mkdir *", "mkdir", "a"); o.status != 126 || !strings.Contains(o.stderr, "unattended") {
+		t.Errorf("%+v", o)
+	}
+}
+
+func TestAskOfAKilledRunIsGone(t *testing.T) {
+	m := newMachine(t)
+	cmd := m.start("paddock", "--ask", "mkdir *", "mkdir", "a")
+	id := m.nextAsk().ID
+	_ = cmd.Process.Kill()
+	_ = cmd.Wait()
+	if o := m.try("paddock", "approve", id); o.status != 125 || m.exists("a") || !strings.Contains(m.run("paddock", "runs"), "killed") {
+		t.Errorf("%+v", o)
+	}
+}
+
+func TestAskOnlyRingsTheBellOverATUI(t *testing.T) {
+	m := newMachine(t)
+	term := m.openTerminal()
+	term.send("paddock --ask 'mkdir *' sh -c 'mkdir a; stty raw; printf %s \"<\"; mkdir b 2>/dev/null; printf %s \">\"; stty sane'\n")
+	term.expect("\apaddock: mkdir a waits for approval.*paddock approve " + m.nextAsk().ID)
+	m.run("paddock", "approve", m.nextAsk().ID)
+	term.expect("<")
+	m.run("paddock", "approve", m.nextAsk().ID)
+	if shown := term.expect(">"); shown != "\a>" {
+		t.Errorf("the TUI's terminal was sent %q", shown)
+	}
+}
