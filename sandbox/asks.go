@@ -20,11 +20,7 @@ func (r *run) newDesk() *ask.Desk {
 // unattended reports whether this is a job that no one watches. A user who set
 // --ask-timeout means to answer.
 func (r *run) unattended() bool {
-	if terminal := job.OpenTerminal(); terminal != nil {
-		terminal.Close()
-		return false
-	}
-	return (os.Getenv("CI") != "" || r.plan.Throwaway || r.plan.Report != "") && r.plan.AskTimeout == defaultAskTimeout
+	return !job.HasTerminal() && (os.Getenv("CI") != "" || r.plan.Throwaway || r.plan.Report != "") && r.plan.AskTimeout == defaultAskTimeout
 }
 
 func (r *run) alert(request ask.Request) {

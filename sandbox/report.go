@@ -42,7 +42,7 @@ type reportState struct {
 func (r *run) openReport() (err error) {
 	r.report.started = time.Now().UTC()
 	if r.plan.Report != "" {
-		if r.report.file, err = openOutput(r.plan.Report); err != nil {
+		if r.report.file, err = r.openOutput(r.plan.Report); err != nil {
 			return err
 		}
 	}

@@ -172,6 +172,9 @@ func (r *run) setUp() error {
 		if err := step(); err != nil {
 			return err
 		}
+		if err := r.cancelledEarly(); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -56,6 +56,27 @@ func (r *run) supervise(ctx context.Context) error {
 	}
 }
 
+// owesFiles reports whether a cancelled run must still write something.
+func (r *run) owesFiles() bool { return r.plan.Patch != "" || r.plan.Report != "" }
+
+// cancelledEarly fails if a job was cancelled during its set-up, which a first
+// checkpoint or a copy can make long. Any other run just dies of the signal.
+func (r *run) cancelledEarly() error {
+	err := r.ctx.Err()
+	if err == nil && r.options.Foreground && r.owesFiles() && !job.HasTerminal() {
+		signals, _ := job.Catch() // supervise reports a failure
+		select {
+		case signal := <-signals:
+			err = fmt.Errorf("%s before the command started", signal.Number)
+		default:
+		}
+	}
+	if err != nil {
+		r.setEnding(Cancelled, nil)
+	}
+	return err
+}
+
 func (r *run) forward(signal job.Signal) {
 	shared := r.main.spec.Session == walls.Shared
 	if shared && signal.FromTerminal {
@@ -64,7 +85,7 @@ func (r *run) forward(signal job.Signal) {
 	_ = r.main.box.Signal(signal.Number)
 	// A CI runner follows up with KILL, and the patch and report must be out by then.
 	cancels := signal.Number == syscall.SIGTERM || signal.Number == syscall.SIGINT && !shared
-	if cancels && (r.plan.Patch != "" || r.plan.Report != "") && r.setEnding(Cancelled, nil) {
+	if cancels && r.owesFiles() && r.setEnding(Cancelled, nil) {
 		go r.killAfterGrace()
 	}
 }

@@ -19,18 +19,12 @@ import (
 // subcommands is filled by the file of each subcommand.
 var subcommands = map[string]func(args []string) error{}
 
-// insideCommand, if it reports true, has served a call made inside a run.
-var insideHook = func() (int, bool) { return 0, false }
-
 // exitStatus ends the program with a status, and no message.
 type exitStatus int
 
 func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
 func main() {
-	if status, ok := insideHook(); ok {
-		os.Exit(status)
-	}
 	log.SetOutput(io.Discard) // net/http would write over a TUI
 	os.Exit(finish(dispatch(os.Args[1:])))
 }

@@ -24,6 +24,15 @@ func OpenTerminal() *Terminal {
 	return t
 }
 
+// HasTerminal reports whether this process has a controlling terminal.
+func HasTerminal() bool {
+	t := OpenTerminal()
+	if t != nil {
+		t.Close()
+	}
+	return t != nil
+}
+
 func (t *Terminal) holder() int {
 	group, _ := unix.IoctlGetUint32(t.fd, unix.TIOCGPGRP)
 	return int(group)

@@ -52,6 +52,7 @@ func boot(kind policy.Walls, first *Box, socket int) (pid int, err error) {
 	}
 	s.do("close descriptors", unix.SYS_CLOSE_RANGE, 3, lastDescriptor, unix.CLOSE_RANGE_CLOEXEC)
 	s.do("pass the socket", unix.SYS_FCNTL, uintptr(socket), unix.F_SETFD, 0)
+	s.restoreFileLimit()
 	s.restoreSignals()
 	s.do("start init", unix.SYS_EXECVE, s.text("/proc/self/exe"), s.list([]string{InitName, role, strconv.Itoa(socket)}), s.list(nil))
 

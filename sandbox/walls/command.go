@@ -20,11 +20,8 @@ func startCommand(spec *Spec, stdio []int, ruleset *ruleset, namespaces bool) (c
 	if len(spec.Argv) == 0 || len(stdio) != 3 {
 		return nil, -1, errors.New("no command to run")
 	}
-	// Go raised the limit on open files when init started. It puts the user's
-	// limit back before an exec, also before one that fails.
-	_ = syscall.Exec("", nil, nil)
-
 	var s script
+	s.restoreFileLimit()
 	s.do("die with init", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
 	if spec.Session != Shared {
 		s.do("start a session", unix.SYS_SETSID)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -77,6 +78,21 @@ func (s *script) writeFile(what, path, text string) {
 	s.do(what, unix.SYS_OPENAT, uintptr(cwd), s.text(path), unix.O_WRONLY|unix.O_CLOEXEC).kept = true
 	s.do(what, unix.SYS_WRITE, 0, s.text(text), uintptr(len(text))).chained = true
 }
+
+// restoreFileLimit adds a step that undoes Go's raising of the limit on open files.
+func (s *script) restoreFileLimit() {
+	s.do("restore the limit on open files", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, pointer(s, usersFileLimit()))
+}
+
+// usersFileLimit gets the limit that Go keeps to itself. Go puts it back before
+// an exec, also before one that fails.
+var usersFileLimit = sync.OnceValue(func() *unix.Rlimit {
+	var raised, users unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &raised)
+	_ = syscall.Exec("", nil, nil)
+	_, _, _ = unix.RawSyscall6(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(&raised)), uintptr(unsafe.Pointer(&users)), 0, 0)
+	return &users
+})
 
 const sigsetSize = 8
 
