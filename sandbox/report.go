@@ -61,7 +61,7 @@ func (r *run) writeReport(failure error) (err error) {
 		Hosts: orEmpty(result.Hosts), Secrets: orEmpty(result.Secrets), Notices: orEmpty(result.Notices),
 	}
 	if r.record != nil {
-		out.Command = r.record.Clean(out.Command)
+		out.Command = r.record.Redacted(out.Command...)
 	}
 	if failure != nil {
 		out.Error = failure.Error()

@@ -106,7 +106,6 @@ type run struct {
 	undo     undoState
 	secrets  secretsState
 	agent    agentState
-	git      gitState
 	network  networkState
 	landlock landlockState
 	report   reportState
@@ -166,6 +165,8 @@ func (r *run) setUp() error {
 		r.prepareAgent,
 		r.prepareGit,
 		r.startNetwork, // after each step that issues a stand-in
+		r.offerTools,
+		r.offerExplain,
 		r.serveHelpers, // after each step that adds a helper
 		r.applyBudget,
 	} {

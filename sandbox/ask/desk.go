@@ -66,6 +66,7 @@ type Desk struct {
 // Ask returns nil once the request is approved, or else why it was not. It
 // records the answer. End ctx when the asker is gone.
 func (d *Desk) Ask(ctx context.Context, request Request) error {
+	request.Argv, request.Dir = d.Record.Redacted(request.Argv...), d.Record.Redacted(request.Dir)[0]
 	request.ID = strings.ToLower(rand.Text()[:6])
 	request.Run, request.Thread, request.Command = d.Record.ID, d.Plan.Thread.Name, text.Command(request.Argv)
 	request.Asked = time.Now().UTC()

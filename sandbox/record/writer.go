@@ -137,23 +137,27 @@ func (w *Writer) Add(e Event) {
 	}
 }
 
-// Clean returns argv as the record would hold it.
-func (w *Writer) Clean(argv []string) []string {
+// Redacted returns texts with no secret in them.
+func (w *Writer) Redacted(texts ...string) []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	e := Event{Argv: argv}
-	w.clean(&e)
-	return e.Argv
+	out := make([]string, len(texts))
+	for i, s := range texts {
+		out[i] = w.hide(s)
+	}
+	return out
+}
+
+func (w *Writer) hide(s string) string {
+	for _, hide := range w.redact {
+		s = hide(s)
+	}
+	return s
 }
 
 // clean redacts, and only then clips: a cut could leave half of a secret.
 func (w *Writer) clean(e *Event) {
-	tidy := func(s string, room int) string {
-		for _, hide := range w.redact {
-			s = hide(s)
-		}
-		return text.Clip(s, room)
-	}
+	tidy := func(s string, room int) string { return text.Clip(w.hide(s), room) }
 	for _, field := range []*string{&e.Dir, &e.Host, &e.Path, &e.Rule, &e.Reason, &e.Hint} {
 		if *field != "" {
 			*field = tidy(*field, fieldSize)

@@ -1,0 +1,9 @@
+#!/bin/sh
+# Puts the programs that scripts/setup installs on PATH. Source it.
+if [ "$(id -u)" = 0 ]; then
+	tools=${PADDOCK_TOOLS:-/opt/paddock-tools} # where the tests' user can read them too
+else
+	tools=${PADDOCK_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/paddock-tools}
+fi
+PATH=$PATH:$tools/bin:$tools/opencode/node_modules/.bin
+export PATH
