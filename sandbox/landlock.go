@@ -2,12 +2,14 @@ package sandbox
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 
 	"golang.org/x/sys/unix"
 
 	"paddock/policy"
 	"paddock/sandbox/mediate"
+	"paddock/sandbox/notify"
 	"paddock/sandbox/record"
 	"paddock/sandbox/walls"
 )
@@ -17,6 +19,7 @@ type landlockState struct{}
 // mediate has the supervisor stand in where the kernel's Landlock falls short.
 func (r *run) mediate() error {
 	config := mediate.Config{ABI: walls.LandlockABI(), RefusedSocket: r.refusedSocket}
+	config.Warn = func(err error) { r.notice(err.Error() + "; see: paddock doctor") }
 	if r.walls == policy.Landlock {
 		config.Network = &mediate.Network{Refused: r.refusedAddress}
 		r.net = config.Network
@@ -26,7 +29,20 @@ func (r *run) mediate() error {
 		for _, trap := range m.Traps() {
 			c.trap(trap.Handle, trap.Rules...)
 		}
-		c.whenBuilt(func() error { m.Sandbox = c.describe(); return nil }) // later steps add mounts
+		own := maps.Clone(c.traps)
+		c.whenBuilt(func() error { // by when later steps have added their mounts and traps
+			m.Sandbox = c.describe()
+			m.Pass = func(request *notify.Request) {
+				for _, later := range c.traps[request.Call][len(own[request.Call]):] {
+					if later.rule.Matches(request.Call, &request.Args) {
+						later.handle(request)
+						return
+					}
+				}
+				request.Continue()
+			}
+			return nil
+		})
 		c.atClose(func() error { m.Close(); return nil })
 		return nil
 	})

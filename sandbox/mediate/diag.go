@@ -1,6 +1,7 @@
 package mediate
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -17,6 +18,8 @@ const (
 	listening = 1 << unix.BPF_TCP_LISTEN
 	anyState  = 1<<32 - 1
 )
+
+var errNoOwners = errors.New("this kernel cannot list its sockets, so the run cannot reach its own")
 
 // owned is a set of cookies. It forgets one that has gone unused while
 // generation others were added twice over, and so stays small.
@@ -117,7 +120,9 @@ func fileAttribute(file int, mountinfo string) (string, error) {
 
 func dump(socket func(domain, kind, protocol int) (int, error), request []byte, each func(reply []byte)) error {
 	fd, err := socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
-	if err != nil {
+	if errors.Is(err, unix.EPROTONOSUPPORT) {
+		return errNoOwners
+	} else if err != nil {
 		return err
 	}
 	defer unix.Close(fd)
@@ -142,7 +147,7 @@ func dump(socket func(domain, kind, protocol int) (int, error), request []byte, 
 			if reply.Header.Type == unix.SOCK_DIAG_BY_FAMILY {
 				each(reply.Data)
 			} else if native.Uint32(reply.Data) != 0 { // NLMSG_DONE and NLMSG_ERROR both start with an errno
-				return unix.EPROTONOSUPPORT
+				return errNoOwners
 			} else {
 				return nil
 			}

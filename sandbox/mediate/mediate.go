@@ -5,7 +5,7 @@
 //	for _, trap := range m.Traps() {
 //		route(trap.Handle, trap.Rules)
 //	}
-//	m.Sandbox = mediate.Sandbox{Init: start(), Writable: folders, Socket: unix.Socket}
+//	m.Sandbox = mediate.Sandbox{Init: start(), Writable: folders, Socket: unix.Socket, Pass: (*notify.Request).Continue}
 //
 // Where a decision rests on the caller's memory or descriptors, the supervisor
 // performs the call itself, on its own copy. It lets the kernel go on with a call
@@ -44,6 +44,8 @@ type Config struct {
 	Network *Network
 	// RefusedSocket is told of each refused unix socket that has a path.
 	RefusedSocket func(path string)
+	// Warn is told when a call fails for want of something in the kernel.
+	Warn func(error)
 }
 
 // Sandbox is what the handlers depend on. Its paths are free of symbolic links.
@@ -57,6 +59,8 @@ type Sandbox struct {
 	Temp string
 	// Socket makes a socket in the sandbox's network namespace.
 	Socket func(domain, kind, protocol int) (int, error)
+	// Pass gets each held call that turns out to be none of the mediator's business.
+	Pass notify.Handler
 }
 
 // Trap is a group of rules, and the handler of the calls that they hold.
@@ -125,14 +129,16 @@ const (
 func (m *Mediator) trap(handle handler, rules ...seccomp.Rule) Trap {
 	return Trap{Rules: rules, Handle: func(r *notify.Request) {
 		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.answer(r, handle)
+		passed := m.answer(r, handle)
+		if m.mu.Unlock(); passed {
+			m.Pass(r)
+		}
 	}}
 }
 
 // answer runs a handler with no more privilege than the caller has: the same
 // user, and no capability but the one that reading the caller may take.
-func (m *Mediator) answer(r *notify.Request, handle handler) {
+func (m *Mediator) answer(r *notify.Request, handle handler) (passed bool) {
 	if m.privileged {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
@@ -142,7 +148,7 @@ func (m *Mediator) answer(r *notify.Request, handle handler) {
 		lowered[1].Effective = 0
 		if err := unix.Capset(header, &lowered[0]); err != nil {
 			r.Fail(err)
-			return
+			return false
 		}
 		defer unix.Capset(header, &held[0]) //nolint:errcheck // a thread may always raise what it is permitted
 	}
@@ -150,11 +156,15 @@ func (m *Mediator) answer(r *notify.Request, handle handler) {
 	case nil:
 		r.Return(int64(value))
 	case proceed:
-		r.Continue()
+		return true
 	case answered:
+	case errNoOwners:
+		m.Warn(err)
+		fallthrough
 	default:
 		r.Fail(err)
 	}
+	return false
 }
 
 func capabilities() (*unix.CapUserHeader, [2]unix.CapUserData) {

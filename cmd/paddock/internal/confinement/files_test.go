@@ -209,13 +209,17 @@ func fileRows() (rows []row) {
 	}...)
 }
 
-// racing calls try again and again, while another thread calls flip.
-func racing(flip func(), try func()) {
+// racing calls try again and again, while another thread keeps changing a text.
+func racing(text []byte, versions [2]string, try func()) {
 	var done atomic.Bool
 	defer done.Store(true)
 	go func() {
-		for !done.Load() {
-			flip()
+		for i := 0; !done.Load(); i++ {
+			copy(text, versions[i%2])
+			if i%1001 == 0 {
+				_, _ = call(unix.SYS_SCHED_YIELD)
+				runtime.Gosched()
+			}
 		}
 	}()
 	for range 200 {
@@ -226,9 +230,7 @@ func racing(flip func(), try func()) {
 // raceChmod cannot fail. If it ever wins, the state of the outside shows it.
 func raceChmod(w *world) error {
 	path := make([]byte, len(w.Project)+16)
-	inside, outside := w.Project+"/file\x00", w.Home+"/file\x00"
-	racing(func() { copy(path, inside); runtime.Gosched(); copy(path, outside) },
-		func() { _, _ = call(unix.SYS_FCHMODAT, cwd, path, 0o600) })
+	racing(path, [2]string{w.Project + "/file\x00", w.Home + "/file\x00"}, func() { _, _ = call(unix.SYS_FCHMODAT, cwd, path, 0o600) })
 	return nil
 }
 

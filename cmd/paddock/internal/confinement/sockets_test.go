@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"runtime"
 	"strings"
 	"syscall"
 
@@ -209,7 +208,7 @@ func socketRows() (rows []row) {
 func raceConnect(w *world) error {
 	defer serve("unix", "mine.sock").Close()
 	address := []byte("\x01\x00mine.sock\x00")
-	racing(func() { copy(address[2:], "host"); runtime.Gosched(); copy(address[2:], "mine") }, func() {
+	racing(address[2:], [2]string{"host", "mine"}, func() {
 		fd := socket(unix.AF_UNIX, unix.SOCK_STREAM)
 		_, _ = call(unix.SYS_CONNECT, fd, address, len(address))
 		unix.Close(fd)

@@ -14,11 +14,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -108,7 +108,7 @@ func probe(part string, args []string) {
 		parent.Stdin, parent.Stdout = os.Stdin, os.Stdout
 		must(parent.Run())
 		for _, err := os.Stat("finish"); err != nil; _, err = os.Stat("finish") {
-			runtime.Gosched()
+			time.Sleep(10 * time.Millisecond)
 		}
 	case "kill-group":
 		_ = unix.Kill(0, unix.SIGKILL)
@@ -173,6 +173,7 @@ func testTable(t *testing.T, s setting) {
 	w := newWorld(t, s)
 	before := w.state()
 	inside := outcomes(t, w.paddock(w.probe()...))
+	var absent []string
 	for _, row := range table() {
 		want := row.landlock
 		if s.walls == "namespaces" {
@@ -181,13 +182,14 @@ func testTable(t *testing.T, s setting) {
 		got, failed := inside[row.name]
 		switch control, broken := outside[row.name]; {
 		case control.Absent:
-			t.Logf("%s: not on this machine", row.name)
+			absent = append(absent, row.name)
 		case broken:
 			t.Errorf("%s: fails outside: %s", row.name, control.Text)
 		case failed && got.Errno == 0, len(want) == 0 && failed, len(want) > 0 && !slices.Contains(want, got.Errno):
 			t.Errorf("%s: got %q, want %q", row.name, got.Text, want)
 		}
 	}
+	t.Logf("%d rows; this machine has no way to try %q", len(table()), absent)
 	if after := w.state(); after != before {
 		t.Errorf("the outside changed from\n%s\nto\n%s", before, after)
 	}
