@@ -82,7 +82,7 @@ type Secret struct {
 
 // Budget bounds the whole process tree. Zero means no bound.
 type Budget struct {
-	Duration time.Duration `json:"duration,omitempty"`
+	Duration time.Duration `json:"-"`
 	Procs    int           `json:"procs,omitempty"`
 	Memory   int64         `json:"memory,omitempty"`
 	Requests int           `json:"requests,omitempty"`
@@ -122,8 +122,8 @@ type Plan struct {
 	Rules rule.Set `json:"rules"`
 	// Left are the rules of the agent's own config that only the agent applies.
 	Left       []permission.Left `json:"left_to_agent,omitempty"`
-	AskTimeout time.Duration     `json:"ask_timeout"`
-	YoloFor    time.Duration     `json:"yolo_for,omitempty"`
+	AskTimeout time.Duration     `json:"-"`
+	YoloFor    time.Duration     `json:"-"`
 	Approver   string            `json:"approver,omitempty"`
 
 	// Repos are the repositories of the thread's folders.

@@ -38,6 +38,7 @@ func Resolve(flags Settings) (*Plan, error) {
 	}
 	r := &resolver{limits: dirs.offLimits(), Plan: &Plan{
 		Command: flags.Command, Dirs: dirs, Walls: Auto, Net: NetList, AskTimeout: 30 * time.Minute,
+		RO: []Item{}, Show: []Item{}, Hosts: []Item{},
 		Hide: items(files.Hidden(), builtIn), Guard: items(files.Guarded(), builtIn),
 	}}
 	if r.Dir, err = workingDir(flags.Dir); err != nil {

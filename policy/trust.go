@@ -40,7 +40,7 @@ func Review(thread string) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range []string{"opencode"} {
+	for _, name := range profile.Names(plan.Dirs.Config) {
 		// An agent whose settings are broken says so when it is run.
 		_, _ = profile.Find(plan.agentQuery(name))
 	}

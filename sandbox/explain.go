@@ -76,27 +76,48 @@ func explainUnder(kind policy.Walls, facts []policy.Fact, w io.Writer, plan *pol
 		report.Verdict = &verdict
 	}
 	for _, path := range q.Paths {
-		report.Paths = append(report.Paths, plan.Reach(path))
-	}
-	if plan.Agent != nil {
-		for _, fact := range plan.Agent.Facts() {
-			report.Facts = append(report.Facts, policy.Fact(fact))
-		}
-	}
-	for _, more := range []func(*policy.Plan) ([]policy.Fact, error){explainNetwork, explainSecrets} {
-		if len(q.Paths) > 0 {
-			break
-		}
-		facts, err := more(plan)
+		reach, err := explainPath(plan, path)
 		if err != nil {
 			return err
 		}
-		report.Facts = append(report.Facts, facts...)
+		report.Paths = append(report.Paths, reach)
+	}
+	if len(q.Paths) == 0 {
+		for _, more := range []func(*policy.Plan) ([]policy.Fact, error){explainFiles, explainNetwork, explainSecrets, explainAgent} {
+			facts, err := more(plan)
+			if err != nil {
+				return err
+			}
+			report.Facts = append(report.Facts, facts...)
+		}
 	}
 	if q.JSON {
 		return report.WriteJSON(w)
 	}
 	return report.WriteText(w)
+}
+
+func explainPath(plan *policy.Plan, path string) (policy.Reach, error) {
+	reach := plan.Reach(path)
+	if reach.Access != policy.Write && reach.Access != policy.Read {
+		return reach, nil
+	}
+	why, hint, err := explainFile(plan, reach.Path)
+	if strings.HasPrefix(why, string(policy.Hidden)) {
+		reach.Access, reach.Why, reach.Hint = policy.Hidden, why, "to read it: "+hint
+	} else if why != "" && reach.Access == policy.Write {
+		reach.Access, reach.Why, reach.Hint = policy.Guarded, why, hint
+	}
+	return reach, err
+}
+
+func explainAgent(plan *policy.Plan) (facts []policy.Fact, _ error) {
+	if plan.Agent != nil {
+		for _, fact := range plan.Agent.Facts() {
+			facts = append(facts, policy.Fact(fact))
+		}
+	}
+	return facts, nil
 }
 
 // offerExplain lets the agent learn the rules of its own run.

@@ -36,8 +36,9 @@ func (r Report) WriteJSON(w io.Writer) error {
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(struct {
 		Report
-		Env []policy.Item `json:"env"`
-	}{r, r.envNames()})
+		AskTimeout string        `json:"ask_timeout"`
+		Env        []policy.Item `json:"env"`
+	}{r, r.AskTimeout.String(), r.envNames()})
 }
 
 func (r Report) envNames() []policy.Item {
@@ -148,7 +149,7 @@ func (r Report) plan(p *page) {
 	p.rows("Rules left to the agent", left)
 
 	if r.Net != policy.NetOff {
-		p.words("Hosts", slices.Concat(r.Hosts, take("host")))
+		p.words("Hosts", slices.Concat(r.Hosts, take("registries")))
 	}
 	p.rows("Git remotes", r.remotes())
 	var ports []policy.Item
