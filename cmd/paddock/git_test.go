@@ -1,0 +1,287 @@
+package main
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/http/cgi"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+)
+
+const gitPassword = "s3cret-of-the-git-user"
+
+// gitMachine has a project with one commit, and the bare repositories mine.git
+// and other.git in work/server.
+func gitMachine(t *testing.T) *machine {
+	t.Parallel()
+	need(t, "git")
+	m := newMachine(t)
+	m.write(m.home+"/.gitconfig", "[user]\n\tname = Some User\n\temail = user@example.test\n[init]\n\tdefaultBranch = main\n")
+	m.run("sh", "-ec", `git init -q; git commit -q --allow-empty -m first
+		git clone -q --bare . ../server/mine.git; git clone -q --bare . ../server/other.git; git -C ../server/mine.git branch theirs`)
+	return m
+}
+
+func (m *machine) onServer(ref string) bool {
+	return m.try("git", "-C", "../server/mine.git", "rev-parse", "--verify", ref).status == 0
+}
+
+// fails runs a script in a run, and wants it to fail with these words.
+func (m *machine) fails(words string, args ...string) {
+	m.t.Helper()
+	if o := m.try("paddock", args...); o.status == 0 || !strings.Contains(o.stderr, words) {
+		m.t.Errorf("paddock %q: status %d, want a failure with %q\n%s%s", args, o.status, words, o.stdout, o.stderr)
+	}
+}
+
+// fetchesAndPushes checks what holds for every kind of remote.
+func fetchesAndPushes(m *machine) {
+	m.t.Helper()
+	m.run("paddock", "sh", "-ec", "git fetch -q origin; git switch -q --track origin/theirs; git switch -q -c work; git commit -q --allow-empty -m more")
+
+	m.fails("--push", "--approver", "cat > "+m.work+"/asked; exit 1", "git", "push", "origin", "work")
+	var asked struct{ Argv []string }
+	if err := json.Unmarshal([]byte(m.read("../asked")), &asked); err != nil || asked.Argv[len(asked.Argv)-1] != "refs/heads/work" || m.onServer("work") {
+		m.t.Fatalf("a refused push asked %q (%v), or went through", asked.Argv, err)
+	}
+
+	// Git probes before it sends a pack of over 1 MiB.
+	noise := make([]byte, 2<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	m.write("noise", string(noise))
+	m.run("paddock", "--approver", "echo >> "+m.work+"/count", "sh", "-ec", "git add -A; git commit -qm big; git push -q origin work; git push -q origin work")
+	if !m.onServer("work:noise") || m.read("../count") != "\n" {
+		m.t.Errorf("an approved push did not arrive, or asked %d times", len(m.read("../count")))
+	}
+
+	m.run("paddock", "--push", "--approver", "false", "sh", "-ec", "git switch -q -c next; git push -q -u origin next")
+	if !m.onServer("next") || m.run("git", "config", "branch.next.remote") != "origin\n" {
+		m.t.Error("push -u with --push left no branch or no upstream")
+	}
+	m.fails("network is off", "--net", "off", "git", "fetch")
+}
+
+func startSSHD(m *machine) (address string) {
+	need(m.t, "ssh", "ssh-keygen")
+	m.run("sh", "-ec", `mkdir -p ~/.ssh; ssh-keygen -q -t ed25519 -N "" -f ~/.ssh/key; ssh-keygen -q -t ed25519 -N "" -f ../server/host`)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		m.t.Fatal(err)
+	}
+	var sessions sync.WaitGroup
+	m.t.Cleanup(func() { listener.Close(); sessions.Wait() })
+	m.write("../server/sshd_config", fmt.Sprintf("HostKey %s/server/host\nAuthorizedKeysFile %s/.ssh/key.pub\nStrictModes no\nUsePAM no\nAcceptEnv GIT_PROTOCOL\nSetEnv HOME=%[2]s\n", m.work, m.home))
+	sessions.Go(func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			file, _ := conn.(*net.TCPConn).File()
+			conn.Close()
+			sshd := m.command("sshd", "-i", "-e", "-f", m.work+"/server/sshd_config")
+			sshd.Stdin, sshd.Stdout = file, file
+			sessions.Go(func() { _ = sshd.Run(); file.Close() })
+		}
+	})
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	m.write(m.home+"/.ssh/known", "forge "+m.read("../server/host.pub"))
+	m.write(m.home+"/.ssh/config", fmt.Sprintf("Host forge\n HostName 127.0.0.1\n Port %s\nHost *\n HostKeyAlias forge\n IdentityFile %s/.ssh/key\n UserKnownHostsFile %[2]s/.ssh/known\n KexAlgorithms curve25519-sha256\n", port, m.home))
+	m.run("git", "config", "--global", "core.sshCommand", "ssh -F "+m.home+"/.ssh/config")
+	return listener.Addr().String()
+}
+
+func TestGitOverSSH(t *testing.T) {
+	if !inPass("user") { // as root, sshd needs a folder of the system's
+		return
+	}
+	m := gitMachine(t)
+	need(t, "sshd")
+	address := startSSHD(m)
+	account, err := user.Current()
+	if err != nil {
+		t.Fatal(err)
+	}
+	mine, other := "forge:"+m.work+"/server/mine.git", "ssh://"+account.Username+"@"+address+m.work+"/server/other.git"
+	m.run("git", "remote", "add", "origin", mine)
+	m.run("git", "ls-remote", other)
+	fetchesAndPushes(m)
+
+	// The key is for the project's remotes, and there for git's two services.
+	m.fails("Could not read from remote", "git", "ls-remote", other)
+	m.fails("forge", "sh", "-c", `eval "$GIT_SSH_COMMAND" -o BatchMode=yes forge touch `+m.work+`/reached`)
+	m.fails("forge", "sh", "-c", `eval "$GIT_SSH_COMMAND" forge '"git-upload-pack '\'`+m.work+`/server/mine.git\''; touch `+m.work+`/reached"'`)
+	if m.exists("../reached") {
+		t.Error("a command ran on the server")
+	}
+
+	m.run("paddock", "git", "remote", "add", "extra", other)
+	m.fails("paddock trust", "git", "fetch", "extra")
+	m.run("paddock", "trust")
+	m.run("paddock", "git", "fetch", "extra")
+}
+
+// startForge serves work/server over https to the one user, and keeps the paths
+// that came with their password.
+func startForge(m *machine) (server *httptest.Server, paths func() string) {
+	backend := &cgi.Handler{
+		Path: lookPath("git"), Args: []string{"http-backend"},
+		Env: []string{"GIT_PROJECT_ROOT=" + m.work + "/server", "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=user"},
+	}
+	var mu sync.Mutex
+	var seen strings.Builder
+	server = httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, password, _ := r.BasicAuth(); password != gitPassword {
+			w.Header().Set("WWW-Authenticate", "Basic")
+			http.Error(w, "who are you?", http.StatusUnauthorized)
+			return
+		}
+		mu.Lock()
+		seen.WriteString(r.URL.Path + "\n")
+		mu.Unlock()
+		if rest, ok := strings.CutPrefix(r.URL.RequestURI(), "/renamed.git"); ok {
+			http.Redirect(w, r, "/mine.git"+rest, http.StatusMovedPermanently)
+		} else if strings.HasPrefix(r.URL.Path, "/echo.git") {
+			http.Error(w, "no such thing for "+r.Header.Get("Authorization"), http.StatusNotFound)
+		} else {
+			r.TransferEncoding = nil // package cgi refuses it, and git reads to the end
+			backend.ServeHTTP(w, r)
+		}
+	}))
+	m.t.Cleanup(server.Close)
+	m.write("../server/ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
+	m.run("git", "config", "--global", "http.sslCAInfo", m.work+"/server/ca.pem")
+	return server, func() string {
+		mu.Lock()
+		defer mu.Unlock()
+		return seen.String()
+	}
+}
+
+// startUsersProxy is the user's own proxy, through which every name leads to target.
+func startUsersProxy(m *machine, target string) {
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		far, err := net.Dial("tcp", target)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadGateway)
+			return
+		}
+		near, _, _ := http.NewResponseController(w).Hijack()
+		_, _ = io.WriteString(near, "HTTP/1.1 200 OK\r\n\r\n")
+		go func() { _, _ = io.Copy(far, near); far.Close() }()
+		_, _ = io.Copy(near, far)
+		near.Close()
+	}))
+	m.t.Cleanup(proxy.Close)
+	m.run("git", "config", "--global", "http.proxy", proxy.URL)
+}
+
+func TestGitOverHTTPS(t *testing.T) {
+	for _, where := range []string{"loopback", "named"} {
+		if !inPass("user") && where == "loopback" {
+			continue
+		}
+		t.Run(where, func(t *testing.T) {
+			m := gitMachine(t)
+			server, paths := startForge(m)
+			site := server.URL
+			if where == "named" {
+				site = "https://example.com" // the name on the test server's certificate
+				startUsersProxy(m, server.Listener.Addr().String())
+			}
+			m.write(m.home+"/.git-credentials", strings.Replace(site, "//", "//user:"+gitPassword+"@", 1)+"\n")
+			m.run("git", "config", "--global", "credential.helper", "store")
+			m.run("git", "remote", "add", "origin", site+"/mine.git")
+			fetchesAndPushes(m)
+
+			inside := m.try("paddock", "sh", "-c", `git config -l; env; GIT_TRACE_CURL=1 GIT_TRACE_REDACT=0 git fetch 2>&1
+				echo url=`+site+` | GIT_TERMINAL_PROMPT=0 git credential fill
+				git ls-remote `+site+`/mine.git/../other.git; git ls-remote `+site+`/mine.git/sub`)
+			if all := inside.stdout + inside.stderr; strings.Contains(all, gitPassword) || strings.Contains(all, "Authorization:") || !strings.Contains(all, "Send header") {
+				t.Errorf("the run saw the password, or no trace:\n%s", all)
+			}
+			for path := range strings.Lines(paths()) {
+				if !strings.HasPrefix(path, "/mine.git/info/refs") && !strings.HasPrefix(path, "/mine.git/git-") {
+					t.Errorf("the password went with %s", path)
+				}
+			}
+			if where == "named" && m.run("paddock", "git", "remote", "-v") != m.run("git", "remote", "-v") {
+				t.Error("the remote has another URL inside")
+			}
+
+			m.run("paddock", "git", "remote", "add", "extra", site+"/other.git")
+			m.fails("paddock trust", "git", "fetch", "extra")
+			m.run("paddock", "trust")
+			m.run("paddock", "git", "fetch", "extra")
+		})
+	}
+}
+
+func TestGitLogins(t *testing.T) {
+	if !inPass("user/namespaces") {
+		return
+	}
+	basic := base64.StdEncoding.EncodeToString([]byte("user:" + gitPassword))
+	for name, setUp := range map[string]string{
+		"in the URL":      `git remote add origin https://user:$PASS@$SITE/mine.git`,
+		"as a header":     `git remote add origin https://$SITE/mine.git; git config http.https://$SITE/.extraheader "AUTHORIZATION: basic ` + basic + `"`,
+		"in netrc":        `git remote add origin https://$SITE/mine.git; printf 'machine 127.0.0.1\r\n login user\r\n password %s\r\n' $PASS > ~/.netrc`,
+		"through a rule":  `git remote add origin git@forge:mine.git; git config --global url.https://user:$PASS@$SITE/.insteadOf git@forge:`,
+		"after a rename":  `git remote add origin https://user:$PASS@$SITE/renamed.git`,
+		"a project's own": `git remote add origin https://user@$SITE/mine.git; echo $PASS > ~/pass; git config credential.helper '!f() { sed s/^/password=/ ~/pass; }; f'; paddock trust`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := gitMachine(t)
+			server, _ := startForge(m)
+			m.env = append(m.env, "PASS="+gitPassword, "SITE="+server.Listener.Addr().String())
+			m.run("sh", "-ec", setUp+"; git remote add echo https://user:$PASS@$SITE/echo.git")
+			seen := m.run("paddock", "sh", "-ec", "git fetch -q origin; git rev-parse origin/theirs; git config -l; git fetch echo 2>&1 || true")
+			seen += m.run("paddock", "explain", "--json") + m.run("paddock", "log", "--json")
+			if strings.Contains(seen, gitPassword) || strings.Contains(seen, basic) || !strings.Contains(seen, "no such thing") {
+				t.Errorf("the password shows, or the server's words do not:\n%s", seen)
+			}
+		})
+	}
+}
+
+func TestGitSigning(t *testing.T) {
+	for format, setUp := range map[string]string{
+		"ssh": `ssh-keygen -q -t ed25519 -N "" -f ~/key; echo "user@example.test $(cat ~/key.pub)" > ~/signers
+			git config --global gpg.format ssh; git config --global user.signingkey '~/key.pub'; git config --global gpg.ssh.allowedSignersFile ~/signers`,
+		"gpg": `gpg -q --batch --passphrase "" --quick-generate-key "Some User <user@example.test>" ed25519 sign`,
+	} {
+		t.Run(format, func(t *testing.T) {
+			m := gitMachine(t)
+			need(t, "ssh-keygen", "gpg")
+			t.Cleanup(func() { stopGPGAgent(m) })
+			m.run("sh", "-ec", setUp+"; git config --global commit.gpgsign true")
+			m.run("paddock", "sh", "-ec", "git commit -q --allow-empty -m signed; git tag -s -m signed v1")
+			m.run("sh", "-ec", "git verify-commit HEAD; git verify-tag v1")
+
+			ask := `$(git config gpg.ssh.program) -Y sign -n git -f key note`
+			if format == "gpg" {
+				ask = `$(git config gpg.openpgp.program) --status-fd=2 -bsau "Some User <user@example.test>" < note`
+				m.fails("only with the key", "sh", "-c", `git cat-file commit HEAD | $(git config gpg.openpgp.program) --status-fd=2 -bsau other`)
+			} else {
+				m.run("paddock", "git", "verify-commit", "HEAD")
+			}
+			m.write("note", "I owe you all that I have\n")
+			m.fails("only commits and tags", "sh", "-c", ask)
+		})
+	}
+}
+
+// stopGPGAgent ends the agent that gpg started for the machine's scratch home.
+func stopGPGAgent(m *machine) {
+	if _, err := os.Stat(filepath.Join(m.home, ".gnupg")); err == nil {
+		_ = exec.Command("gpgconf", "--homedir", filepath.Join(m.home, ".gnupg"), "--kill", "gpg-agent").Run()
+	}
+}
