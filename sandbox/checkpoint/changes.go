@@ -2,6 +2,8 @@ package checkpoint
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -88,6 +90,35 @@ func (r *Run) work(rd *reader) ([]change, error) {
 		return behind[c.path] || inDotGit(c.path) || withinAny(c.path, gitRoots)
 	})
 	return changes, rd.err
+}
+
+// checkPaths refuses a path that can only be a mistake.
+func (r *Run) checkPaths(rd *reader, names []string) error {
+	for _, name := range names {
+		_, err := os.Lstat(name)
+		above := slices.ContainsFunc(r.Folders, func(folder string) bool { return within(folder, name) })
+		if !above && (!withinAny(name, r.Folders) || err != nil && !rd.at(r.before, name).exists() && !rd.at(r.after, name).exists()) {
+			return errors.Join(rd.err, fmt.Errorf("%q is neither a run nor a path in the folders of run %s", r.Rel(name), r.ID))
+		}
+	}
+	return nil
+}
+
+// Locate follows the links in an absolute path only until it enters one of the
+// folders, where a run may have planted them. It returns that folder, if any.
+func Locate(folders []string, name string) (folder, located string) {
+	for i, c := range name + "/" {
+		if c != '/' || i == 0 {
+			continue
+		}
+		real, _ := filepath.EvalSymlinks(name[:i])
+		for _, folder := range outermost(folders) {
+			if within(real, folder) {
+				return folder, real + name[i:]
+			}
+		}
+	}
+	return "", name
 }
 
 func setOf(names []string) map[string]bool {

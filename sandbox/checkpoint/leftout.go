@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -34,6 +35,34 @@ var Caches = []Cache{
 	{".dart_tool", ""}, {".zig-cache", ""}, {".stack-work", ""},
 }
 
+// LeftOut lists what a checkpoint of the folders would leave out now.
+func LeftOut(folders []string) (notes []Note) {
+	for _, root := range outermost(folders) {
+		git := newTracker(root)
+		_ = filepath.WalkDir(root, func(name string, d fs.DirEntry, err error) error {
+			why := kept
+			switch {
+			case err != nil:
+				why = unreadable
+			case inDotGit(name) && d.IsDir():
+				return fs.SkipDir
+			case name != root:
+				if info, err := d.Info(); err == nil && (d.IsDir() || info.Size() > MaxIgnored) {
+					why = git.leaveOut(unix.AT_FDCWD, name, name, d.IsDir())
+				}
+			}
+			if why != kept {
+				notes = append(notes, Note{name, why.String()})
+			}
+			if why == rebuildable {
+				return fs.SkipDir
+			}
+			return nil
+		})
+	}
+	return notes
+}
+
 // A tracker tells what git tracks and ignores below one folder, reading on
 // need. When in doubt it answers so that a file is kept.
 type tracker struct {
@@ -52,8 +81,8 @@ func newTracker(root string) *tracker {
 	return &tracker{root: root, repos: map[string]*workTree{}, patterns: map[string][]pattern{}}
 }
 
-// leaveOut judges a folder or a large file, which lies in the open folder parent.
-func (t *tracker) leaveOut(parent int, name string, folder bool) reason {
+// leaveOut judges the folder or large file name, which lies at rel from the open folder dir.
+func (t *tracker) leaveOut(dir int, rel, name string, folder bool) reason {
 	if !folder {
 		if t.ignored(name, false) {
 			return large
@@ -62,7 +91,7 @@ func (t *tracker) leaveOut(parent int, name string, folder bool) reason {
 	}
 	base := path.Base(name)
 	i := slices.IndexFunc(Caches, func(c Cache) bool { return c.Name == base })
-	if i < 0 || Caches[i].Marker != "" && unix.Fstatat(parent, base+"/"+Caches[i].Marker, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) != nil {
+	if i < 0 || Caches[i].Marker != "" && unix.Fstatat(dir, rel+"/"+Caches[i].Marker, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) != nil {
 		return kept
 	}
 	t.mu.Lock()

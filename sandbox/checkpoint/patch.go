@@ -38,6 +38,9 @@ type filePair struct {
 // are none. It names files relative to the folder base.
 func (r *Run) Diff(base string, only []string) (*Diff, error) {
 	d := &Diff{reader: r.store.reader(), newHash: sha1.New}
+	if err := r.checkPaths(d.reader, only); err != nil {
+		return nil, err
+	}
 	changes, err := r.work(d.reader)
 	if err != nil {
 		return nil, err

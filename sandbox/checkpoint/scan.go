@@ -186,7 +186,7 @@ func (sc *scan) leaveOut(in place, e, old entry) reason {
 	case sc.follow && old.exists() && old.out == kept, in.git == nil, in.depth == 0:
 		return kept
 	}
-	return in.git.leaveOut(in.fd, name, e.isDir())
+	return in.git.leaveOut(in.fd, e.name, name, e.isDir())
 }
 
 func (sc *scan) folder(in place, e, old entry, fresh bool) (entry, error) {

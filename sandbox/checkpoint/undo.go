@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"errors"
-	"fmt"
 	"path/filepath"
 	"slices"
 )
@@ -50,10 +49,8 @@ func (r *Run) Undo(only []string) (*Edit, error) {
 	if r.End.IsZero() {
 		u.after = e.now
 	}
-	for _, name := range only {
-		if !u.at(u.before, name).exists() && !u.at(u.after, name).exists() && !slices.ContainsFunc(r.Folders, func(f string) bool { return within(f, name) }) {
-			return nil, errors.Join(u.err, fmt.Errorf("%q was in the run's folders neither before nor after it", name))
-		}
+	if err := r.checkPaths(u.reader, only); err != nil {
+		return nil, err
 	}
 	if only == nil {
 		u.only = r.Folders
