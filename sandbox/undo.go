@@ -1,5 +1,160 @@
 package sandbox
 
-type undoState struct{}
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
 
-func (r *run) takeCheckpoint() error { return nil }
+	"golang.org/x/term"
+
+	"paddock/policy"
+	"paddock/policy/text"
+	"paddock/sandbox/checkpoint"
+)
+
+type undoState struct {
+	store *checkpoint.Store
+	patch *output
+}
+
+// OpenCheckpoints returns the thread's checkpoints. Long jobs show their progress on stderr.
+func OpenCheckpoints(thread policy.Thread, stderr *os.File) *checkpoint.Store {
+	store := checkpoint.For(thread.Dir)
+	var calls int
+	store.Progress = func(job string, files int64, done bool) {
+		line := fmt.Sprintf("paddock: %s: %s so far", job, text.Count(int(files), "file"))
+		switch terminal := term.IsTerminal(int(stderr.Fd())); {
+		case terminal && done:
+			fmt.Fprint(stderr, "\r\x1b[K")
+		case terminal:
+			fmt.Fprint(stderr, "\r\x1b[K"+line)
+		case !done && calls%10 == 0:
+			fmt.Fprintln(stderr, line)
+		}
+		calls++
+	}
+	return store
+}
+
+func writable(plan *policy.Plan) []string {
+	folders := make([]string, len(plan.RW))
+	for i, item := range plan.RW {
+		folders[i] = item.Value
+	}
+	return folders
+}
+
+// takeCheckpoint saves the folders, and again when the run ends.
+func (r *run) takeCheckpoint() (err error) {
+	r.undo.store = OpenCheckpoints(r.plan.Thread, r.stderr())
+	r.atEnd(r.undo.store.Close)
+	if r.plan.Patch != "" {
+		if r.undo.patch, err = r.openOutput(r.plan.Patch); err != nil {
+			return err
+		}
+	}
+	if r.plan.Throwaway {
+		return nil
+	}
+	saved, err := r.beginCheckpoint("")
+	if err != nil {
+		return err
+	}
+	r.atEnd(func() error {
+		err := r.finishCheckpoint(saved, nil)
+		if err != nil && r.plan.Patch == "" {
+			// The command has run, and its first checkpoint still serves.
+			r.notice(text.Escape(err.Error()))
+			return nil
+		}
+		return err
+	})
+	return nil
+}
+
+func (r *run) beginCheckpoint(copyDir string) (*checkpoint.Run, error) {
+	saved, err := r.undo.store.Begin(r.record.ID, checkpoint.Scope{
+		Project: r.plan.Thread.Folders[0], Folders: writable(r.plan), Copy: copyDir,
+		Hide: policy.Globs(r.plan.Hide), Show: policy.Globs(r.plan.Show),
+	})
+	return saved, r.cannotSave("a checkpoint", err)
+}
+
+// cannotSave explains why the run does not start.
+func (r *run) cannotSave(what string, err error) error {
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("cannot make %s of the folders: %w", what, err)
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return &policy.Refusal{Err: err, Hint: "free some space for " + r.plan.Dirs.State + ", or set XDG_STATE_HOME to a folder on another disk"}
+	}
+	return err
+}
+
+func (r *run) finishCheckpoint(saved *checkpoint.Run, guarded func(name string, folder bool) bool) error {
+	saved.Hidden = r.files.Hidden()
+	if err := saved.Finish(guarded); err != nil {
+		return fmt.Errorf("cannot record what the run changed: %w", err)
+	}
+	files, err := saved.Files()
+	for _, file := range files {
+		r.result.Changes = append(r.result.Changes, Change{Path: file.Path, Kind: file.Change})
+	}
+	if err != nil || r.plan.Patch == "" {
+		return err
+	}
+	return r.writePatches(saved)
+}
+
+// writePatches writes the project's patch, and a numbered one for each other folder that changed.
+func (r *run) writePatches(saved *checkpoint.Run) error {
+	diffs, err := saved.Patches()
+	if err != nil {
+		return err
+	}
+	for _, note := range diffs[0].Withheld {
+		r.notice(fmt.Sprintf("the patch leaves out %s (%s)", text.Escape(saved.Rel(note.Path)), note.Text))
+	}
+	for i, diff := range diffs[1:] {
+		if r.undo.patch.folder == nil { // a stream
+			r.notice("the patch leaves out the changes to " + text.Escape(diff.Base) + "; to get them too, give --patch a file")
+			continue
+		}
+		suffix := fmt.Sprint(".", i+2)
+		r.notice(text.Escape(fmt.Sprintf("the changes to %s are in %s", diff.Base, r.plan.Patch+suffix)))
+		beside := &output{name: r.undo.patch.name + suffix}
+		if beside.folder, err = r.undo.patch.folder.OpenRoot("."); err == nil {
+			err = beside.write(diff.Patch)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return r.undo.patch.write(diffs[0].Patch)
+}
+
+// explainCheckpoints says what the checkpoints around a run leave out.
+func explainCheckpoints(plan *policy.Plan) ([]policy.Fact, error) {
+	if plan.Throwaway {
+		return []policy.Fact{{Topic: "checkpoint", Value: "the run gets a copy of the folders, less hidden files; its changes to guarded and ignored files stay behind", Source: "--throwaway"}}, nil
+	}
+	var names []string
+	for _, cache := range checkpoint.Caches {
+		names = append(names, cache.Name)
+	}
+	var facts []policy.Fact
+	for _, rule := range []string{
+		fmt.Sprintf("leaves out ignored files over %d MiB", checkpoint.MaxIgnored>>20),
+		"leaves out rebuildable folders with no tracked file: " + strings.Join(names, " "),
+		fmt.Sprintf("kept for %.0f days, and up to %d GiB of history", checkpoint.MaxAge.Hours()/24, checkpoint.MaxHistory>>30),
+	} {
+		facts = append(facts, policy.Fact{Topic: "checkpoint", Value: rule, Source: "built-in"})
+	}
+	for _, note := range checkpoint.LeftOut(writable(plan)) {
+		facts = append(facts, policy.Fact{Topic: "checkpoint", Value: "leaves out " + note.Path, Source: note.Text})
+	}
+	return facts, nil
+}

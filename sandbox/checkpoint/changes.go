@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"paddock/policy/files"
+	"paddock/policy/text"
 )
 
 // A File is one that a run changed.
@@ -129,6 +130,14 @@ func setOf(names []string) map[string]bool {
 	return set
 }
 
+// below reports whether the set holds name, or a folder above it.
+func below(set map[string]bool, name string) bool {
+	for name != "/" && !set[name] {
+		name = path.Dir(name)
+	}
+	return set[name]
+}
+
 // gitMode returns the mode that git would record, or 0 for what it does not track.
 func (e entry) gitMode() uint32 {
 	switch {
@@ -176,7 +185,7 @@ func (r *Run) secrets(rd *reader, changes []change) (func(change) bool, error) {
 	}
 	hidden := setOf(r.Hidden)
 	named := func(c change) bool {
-		return hidden[c.path] || slices.ContainsFunc(r.Folders, func(folder string) bool {
+		return below(hidden, c.path) || slices.ContainsFunc(r.Folders, func(folder string) bool {
 			return within(c.path, folder) && rules.At(folder, c.path).Hidden() != nil
 		})
 	}
@@ -203,7 +212,7 @@ func (r *Run) sift(guarded func(name string, folder bool) bool) error {
 				if c.showsInGit() && runByGit(c.path) {
 					r.Guarded = append(r.Guarded, c.path)
 				}
-			case hidden[c.path] || guarded(c.path, folder) || runByGit(c.path) && len(rd.gitDirs(r.after, c.path)) > 0:
+			case below(hidden, c.path) || guarded(c.path, folder) || runByGit(c.path) && len(rd.gitDirs(r.after, c.path)) > 0:
 				r.Guarded = append(r.Guarded, c.path)
 			case c.leftOut() != kept,
 				copied.ignored(r.Copy+c.path, folder) && (!c.from.exists() || original.ignored(c.path, c.from.isDir())):
@@ -212,6 +221,35 @@ func (r *Run) sift(guarded func(name string, folder bool) bool) error {
 		}
 	}
 	return rd.err
+}
+
+// Behind returns lines, safe to print, that name the changes to a copy that are
+// not brought back: each guarded file, and the first few ignored ones.
+func (r *Run) Behind() (lines []string) {
+	hidden := setOf(r.Hidden)
+	for _, name := range r.Guarded {
+		why := "guarded"
+		if below(hidden, name) {
+			why = "hidden"
+		}
+		lines = append(lines, "left out the change to "+text.Escape(r.Rel(name))+", which is "+why)
+	}
+	var ignored, shown []string
+	for _, name := range r.Ignored { // a folder comes just before its files
+		if n := len(ignored); n == 0 || !within(name, ignored[n-1]) {
+			ignored = append(ignored, name)
+		}
+	}
+	for _, name := range ignored[:min(len(ignored), 5)] {
+		shown = append(shown, text.Escape(r.Rel(name)))
+	}
+	if more := len(ignored) - len(shown); more > 0 {
+		shown = append(shown, fmt.Sprint("and ", more, " more"))
+	}
+	if len(shown) > 0 {
+		lines = append(lines, "left out changes to ignored or rebuildable files: "+strings.Join(shown, ", "))
+	}
+	return lines
 }
 
 // runByGit reports whether a path in a git folder can make git run a program.

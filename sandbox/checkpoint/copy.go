@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -32,7 +30,7 @@ type Copy struct {
 // Move returns text with each path in the folders changed to that in the copy.
 func (c *Copy) Move(text string) string {
 	inName := func(i int) bool {
-		return i >= 0 && i < len(text) && (text[i] >= 0x80 || text[i] > ' ' && !strings.ContainsRune("/\"'`:;,=()[]{}<>|&\\", rune(text[i])))
+		return i >= 0 && i < len(text) && (text[i] >= 0x80 || text[i] > ' ' && !strings.ContainsRune("/\"'`!:;,=()[]{}<>|&\\", rune(text[i])))
 	}
 	var out strings.Builder
 	done := 0
@@ -226,18 +224,4 @@ func (c *Copy) Rewire(wired []string) error {
 		}
 	}
 	return nil
-}
-
-// RemoveCopy deletes a copy that no run is using, whatever modes were left in it.
-func RemoveCopy(dir string) error {
-	if os.RemoveAll(dir) == nil {
-		return nil
-	}
-	_ = filepath.WalkDir(dir, func(name string, d fs.DirEntry, _ error) error {
-		if d != nil && d.IsDir() {
-			_ = os.Chmod(name, 0o700)
-		}
-		return nil
-	})
-	return os.RemoveAll(dir)
 }

@@ -13,6 +13,7 @@ echo s1 >a; git stash -q; echo s2 >a; git stash -q; echo staged >a; git add a; e
 const gitState = `git fsck --no-dangling --no-progress; git show-ref -d; git symbolic-ref HEAD; git stash list; git status -s; git ls-files -s; cat a untracked local.db`
 
 func TestUndoOfGitCommands(t *testing.T) {
+	t.Parallel()
 	template := newBench(t)
 	template.sh(repoScript)
 	for name, script := range map[string]string{
@@ -116,8 +117,8 @@ func TestDiffPrintsAsGitDoes(t *testing.T) {
 		git add .; git commit -qm one`)
 	run := b.run(`sed -i 's/^9$/nine/; /^25$/d' code; rm gone type; chmod +x mode; mv old new; printf 'a\0cd' >bin; ln -s code type; echo z >'a b'; touch é`)
 	var patch, stat strings.Builder
-	check(t, must(run.Diff(b.dir, nil)).Patch(&patch, false))
+	check(t, must(run.Diff(nil)).Text(&patch))
 	wantText(t, patch.String(), b.sh("git add -A; git diff --cached"))
-	check(t, must(run.Diff(b.dir, []string{b.dir + "/bin", b.dir + "/code", b.dir + "/mode", b.dir + "/old", b.dir + "/new"})).Stat(&stat))
+	check(t, must(run.Diff([]string{b.dir + "/bin", b.dir + "/code", b.dir + "/mode", b.dir + "/old", b.dir + "/new"})).Stat(&stat))
 	wantText(t, stat.String(), b.sh("git diff --cached --stat -- bin code mode old new"))
 }

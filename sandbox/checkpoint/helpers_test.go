@@ -57,7 +57,14 @@ func benchIn(t tb, parent string) *bench {
 
 func (b *bench) close() {
 	b.store.Close()
-	check(b.t, RemoveCopy(b.base))
+	b.remove(b.base)
+}
+
+func (b *bench) remove(dir string) {
+	if os.RemoveAll(dir) != nil {
+		check(b.t, exec.Command("chmod", "-R", "u+rwX", dir).Run())
+		check(b.t, os.RemoveAll(dir))
+	}
 }
 
 func (b *bench) shIn(dir, script string) string {
@@ -104,7 +111,7 @@ func (b *bench) throwaway(edit func(dir string)) *Run {
 	run := b.begin(c.Dir)
 	edit(c.Dir + b.dir)
 	check(b.t, run.Finish(func(name string, _ bool) bool { return filepath.Base(name) == ".envrc" }))
-	check(b.t, RemoveCopy(c.Dir))
+	b.remove(c.Dir)
 	return must(b.store.Load(run.ID))
 }
 
@@ -122,7 +129,7 @@ func (b *bench) do(edit *Edit, err error) *Run {
 
 func (b *bench) patch(run *Run) string {
 	var out strings.Builder
-	check(b.t, must(run.Diff(b.dir, nil)).Patch(&out, true))
+	check(b.t, must(run.Diff(nil)).Patch(&out))
 	return out.String()
 }
 

@@ -20,6 +20,8 @@ import (
 
 // A Diff is what a run changed, in the terms of git.
 type Diff struct {
+	// Base is the folder that its names are relative to.
+	Base string
 	// Withheld are the changed files that it does not show.
 	Withheld []Note
 
@@ -34,13 +36,40 @@ type filePair struct {
 	from, to         entry
 }
 
-// Diff returns the changes at or below the given absolute paths, or all if there
-// are none. It names files relative to the folder base.
-func (r *Run) Diff(base string, only []string) (*Diff, error) {
-	d := &Diff{reader: r.store.reader(), newHash: sha1.New}
-	if err := r.checkPaths(d.reader, only); err != nil {
+// Diff returns the changes at or below the given absolute paths, or all if there are none.
+func (r *Run) Diff(only []string) (*Diff, error) {
+	if err := r.checkPaths(r.store.reader(), only); err != nil {
 		return nil, err
 	}
+	return r.diff(r.Project, func(name string) bool { return only == nil || withinAny(name, only) })
+}
+
+// Patches returns the project's diff, and then one for each other folder that
+// changed, since "git apply" works in one folder.
+func (r *Run) Patches() ([]*Diff, error) {
+	project, err := r.diff(r.Project, func(name string) bool { return within(name, r.Project) })
+	if err != nil {
+		return nil, err
+	}
+	diffs := []*Diff{project}
+	for _, root := range r.before {
+		base := root.name
+		if !root.isDir() {
+			base = filepath.Dir(base)
+		}
+		d, err := r.diff(base, func(name string) bool { return within(name, root.name) && !within(name, r.Project) })
+		if err != nil {
+			return nil, err
+		}
+		if project.Withheld = append(project.Withheld, d.Withheld...); len(d.files) > 0 {
+			diffs = append(diffs, d)
+		}
+	}
+	return diffs, nil
+}
+
+func (r *Run) diff(base string, wanted func(name string) bool) (*Diff, error) {
+	d := &Diff{Base: base, reader: r.store.reader(), newHash: sha1.New}
 	changes, err := r.work(d.reader)
 	if err != nil {
 		return nil, err
@@ -57,7 +86,7 @@ func (r *Run) Diff(base string, only []string) (*Diff, error) {
 	for _, c := range changes {
 		name, _ := filepath.Rel(base, c.path)
 		switch from, to := c.from.gitMode(), c.to.gitMode(); {
-		case !c.showsInGit() || only != nil && !withinAny(c.path, only):
+		case !c.showsInGit() || !wanted(c.path):
 		case c.leftOut() != kept:
 			d.Withheld = append(d.Withheld, Note{c.path, c.leftOut().String()})
 		case secret(c):
@@ -77,9 +106,6 @@ func (r *Run) Diff(base string, only []string) (*Diff, error) {
 	slices.SortStableFunc(d.files, func(a, b filePair) int { return strings.Compare(a.newName, b.newName) })
 	return d, d.err
 }
-
-// Len returns the number of files in the diff.
-func (d *Diff) Len() int { return len(d.files) }
 
 // findRenames pairs each added file with a deleted one of the same content.
 func (d *Diff) findRenames() {
@@ -108,8 +134,13 @@ func (r *reader) binary(e entry) bool {
 	return e.data.size > maxParsed || strings.Contains(text[:min(len(text), 8000)], "\x00")
 }
 
-// Patch writes the diff for "git apply". Without binaries, it only says that they differ.
-func (d *Diff) Patch(to io.Writer, binaries bool) error {
+// Patch writes the diff for "git apply".
+func (d *Diff) Patch(to io.Writer) error { return d.write(to, true) }
+
+// Text writes the diff for a reader, saying of binary files only that they differ.
+func (d *Diff) Text(to io.Writer) error { return d.write(to, false) }
+
+func (d *Diff) write(to io.Writer, binaries bool) error {
 	w := bufio.NewWriterSize(to, 64<<10)
 	for _, f := range d.files {
 		if d.writeFile(w, f, binaries); d.err != nil {

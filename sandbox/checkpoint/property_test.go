@@ -76,6 +76,7 @@ func scramble(t *rapid.T, dir string) {
 }
 
 func TestUndoRestoresAnyEdits(t *testing.T) {
+	t.Parallel()
 	parent := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
 		b := benchIn(t, parent)
@@ -105,6 +106,7 @@ func asGit(files map[string]string) map[string]string {
 }
 
 func TestApplyAndPatchReproduceAnyEdits(t *testing.T) {
+	t.Parallel()
 	parent := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
 		b := benchIn(t, parent)
@@ -173,6 +175,7 @@ func TestDiffLinesPastTheSearchLimit(t *testing.T) {
 }
 
 func TestIgnoredAgreesWithGit(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.sh("git init -q; mkdir -p a/b/a b; touch a/x.db a/b/x.db a/b/a/y b/a x.db '{a}' '#y' 'y ' y")
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(asGit(picture(b.dir)))), inDotGit)

@@ -56,11 +56,12 @@ type Store struct {
 func For(threadDir string) *Store { return &Store{Dir: filepath.Join(threadDir, "checkpoints")} }
 
 // Close lets go of the store's open files.
-func (s *Store) Close() {
+func (s *Store) Close() (err error) {
 	for _, file := range s.packs {
-		file.Close()
+		err = errors.Join(err, file.Close())
 	}
 	s.packs = nil
+	return err
 }
 
 // Scope says what a run's checkpoints cover.

@@ -1,0 +1,156 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"paddock/policy"
+	"paddock/policy/text"
+	"paddock/sandbox"
+	"paddock/sandbox/checkpoint"
+	"paddock/sandbox/record"
+)
+
+func init() { subcommands["diff"] = diffCommand }
+
+func diffCommand(args []string) error {
+	flags := newFlags("diff")
+	stat := flags.Bool("stat", false, "print only how much each file changed")
+	run, err := chooseRun(flags, args, -1)
+	if err != nil {
+		return err
+	}
+	diff, err := run.Diff(run.paths)
+	if err != nil {
+		return err
+	}
+	if run.End.IsZero() {
+		say("run " + run.ID + " has not finished: these are all changes since it began")
+	}
+	switch {
+	case *stat:
+		err = diff.Stat(os.Stdout)
+	case term.IsTerminal(int(os.Stdout.Fd())):
+		patch, w := io.Pipe()
+		go func() { w.CloseWithError(diff.Text(w)) }()
+		err = showPatch(patch)
+	default:
+		err = diff.Patch(os.Stdout)
+	}
+	for _, note := range diff.Withheld {
+		say(fmt.Sprintf("%s changed, and is not shown (%s)", text.Escape(run.Rel(note.Path)), note.Text))
+	}
+	for _, line := range run.Behind() {
+		say(line)
+	}
+	return err
+}
+
+// showPatch prints a patch for a terminal: in git's colours, with control characters escaped.
+func showPatch(patch io.Reader) error {
+	in, out := bufio.NewReader(patch), bufio.NewWriter(os.Stdout)
+	coloured := os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	var inHeader bool
+	for {
+		line, err := in.ReadString('\n')
+		if err != nil {
+			if errors.Is(err, io.EOF) {
+				err = nil
+			}
+			return errors.Join(err, out.Flush())
+		}
+		inHeader = line[0] == 'd' || inHeader && line[0] != '@'
+		colour := map[byte]string{'@': "36", '+': "32", '-': "31"}[line[0]]
+		if inHeader {
+			colour = "1"
+		}
+		cells := strings.Split(line[:len(line)-1], "\t")
+		for i, cell := range cells {
+			cells[i] = text.Escape(cell)
+		}
+		if line = strings.Join(cells, "\t"); coloured && colour != "" {
+			line = "\x1b[" + colour + "m" + line + "\x1b[m"
+		}
+		fmt.Fprintln(out, line)
+	}
+}
+
+// chosenRun is what the operands "[RUN] [--] [PATH...]" name.
+type chosenRun struct {
+	*checkpoint.Run
+	thread policy.Thread
+	store  *checkpoint.Store
+	paths  []string
+}
+
+// chooseRun parses a subcommand's arguments, of which at most most are operands.
+func chooseRun(flags *pflag.FlagSet, args []string, most int) (c chosenRun, err error) {
+	threadName := flags.String("thread", "", "use the thread called `NAME`")
+	if err := parseArgs(flags, args, 0, most); err != nil {
+		return c, err
+	}
+	if c.thread, _, err = threadFor(*threadName); err != nil {
+		return c, err
+	}
+	c.store = sandbox.OpenCheckpoints(c.thread, os.Stderr)
+	name, paths := "", flags.Args()
+	if dash := flags.ArgsLenAtDash(); len(paths) > 0 && (most == 1 || dash > 0 || dash < 0 && c.namesRun(paths[0])) {
+		name, paths = paths[0], paths[1:]
+	}
+	if c.Run, err = c.load(name); err != nil {
+		return c, err
+	}
+	for _, path := range paths {
+		if path == "" {
+			return c, errors.New("a path is empty")
+		}
+		if path, err = filepath.Abs(path); err != nil {
+			return c, err
+		}
+		_, path = checkpoint.Locate(c.Folders, path)
+		c.paths = append(c.paths, path)
+	}
+	return c, nil
+}
+
+// namesRun tells a run from a path. A short word ends some run's ID by chance.
+func (c chosenRun) namesRun(word string) bool {
+	if _, err := os.Lstat(word); err == nil || len(word) < 4 || strings.Contains(word, "/") {
+		return false
+	}
+	_, err := c.load(word)
+	return err == nil || errors.Is(err, checkpoint.ErrNone)
+}
+
+func (c chosenRun) load(name string) (*checkpoint.Run, error) {
+	if name != "" { // an undo or an apply has checkpoints, but no record
+		if run, err := c.store.Load(name); !errors.Is(err, checkpoint.ErrNone) {
+			return run, err
+		}
+	}
+	recorded, err := record.Find(c.thread.Dir, name)
+	if err != nil {
+		return nil, err
+	}
+	run, err := c.store.Load(recorded.ID)
+	if errors.Is(err, checkpoint.ErrNone) {
+		err = &policy.Refusal{Err: fmt.Errorf("run %s has %w: it never started, or is too old", recorded.ID, err), Hint: "name another of: paddock runs"}
+	}
+	return run, err
+}
+
+// commandFor spells a subcommand for the run or edit id of the chosen thread.
+func (c chosenRun) commandFor(subcommand, id string) string {
+	if c.thread.Named() {
+		subcommand += " --thread " + text.Quote(c.thread.Name)
+	}
+	return "paddock " + subcommand + " " + id
+}

@@ -1,0 +1,143 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"paddock/policy"
+	"paddock/policy/text"
+	"paddock/sandbox/checkpoint"
+)
+
+func init() { subcommands["undo"] = undoCommand }
+
+func undoCommand(args []string) error {
+	flags := newFlags("undo")
+	yes := flags.BoolP("yes", "y", false, "do not ask")
+	force := flags.Bool("force", false, "also overwrite what changed since the run, after saving it")
+	run, err := chooseRun(flags, args, -1)
+	if err != nil {
+		return err
+	}
+	if err := run.checkUndoable(); err != nil {
+		return err
+	}
+	edit, err := run.Undo(run.paths)
+	if err != nil {
+		return err
+	}
+	if len(edit.Blocked) > 0 {
+		return &policy.Refusal{Err: run.stopped("undone", edit.Blocked), Hint: "move it away, or name the paths to undo: " + run.commandFor("undo", run.ID) + " PATH..."}
+	}
+	if len(edit.Conflicts) > 0 && !*force {
+		return &policy.Refusal{
+			Err: run.stopped("undone", edit.Conflicts),
+			Hint: "name the paths to undo: " + run.commandFor("undo", run.ID) + " PATH...\n" +
+				"or save and overwrite those too: " + run.commandFor("undo --force", run.ID),
+		}
+	}
+	for _, note := range edit.Left {
+		say(fmt.Sprintf("leaving %s as it is (%s)", text.Escape(run.Rel(note.Path)), note.Text))
+	}
+	if len(edit.Actions) == 0 {
+		return run.nothingToUndo()
+	}
+	run.printActions(edit)
+	if !*yes {
+		fmt.Fprintf(os.Stderr, "Undo %s? [y/N] ", run.ID)
+		answer, err := bufio.NewReader(os.Stdin).ReadString('\n')
+		if err != nil {
+			fmt.Fprintln(os.Stderr)
+		}
+		if !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {
+			return &policy.Refusal{Err: errors.New("nothing was undone"), Hint: "answer y, or add --yes"}
+		}
+	}
+	return run.carryOut(edit, *force, "undone")
+}
+
+// checkUndoable makes sure that the changes to take back are the run's own. For a
+// throwaway run, they are those that applying it made.
+func (c *chosenRun) checkUndoable() (err error) {
+	if c.Throwaway {
+		applied, err := c.lastEdit()
+		if err != nil {
+			return err
+		} else if applied == nil {
+			return &policy.Refusal{Err: fmt.Errorf("run %s worked on a copy, and changed nothing to undo", c.ID), Hint: "name another of: paddock runs"}
+		}
+		c.Run = applied
+	}
+	if c.Live() {
+		return &policy.Refusal{Err: fmt.Errorf("run %s is still going", c.ID), Hint: "end it first"}
+	}
+	if c.paths != nil {
+		return nil
+	}
+	threads, _ := os.ReadDir(filepath.Dir(c.thread.Dir)) // they may share a folder with this one
+	var others []*checkpoint.Store
+	for _, thread := range threads {
+		if dir := filepath.Join(filepath.Dir(c.thread.Dir), thread.Name()); thread.IsDir() && dir != c.thread.Dir {
+			others = append(others, checkpoint.For(dir))
+		}
+	}
+	doubt, err := c.Doubt(others...)
+	if doubt == "" {
+		return err
+	}
+	return &policy.Refusal{
+		Err: fmt.Errorf("run %s %s", c.ID, doubt),
+		Hint: "see what changed: " + c.commandFor("diff --stat", c.ID) + "\n" +
+			"then name the paths to undo, or . for all: " + c.commandFor("undo", c.ID) + " PATH...",
+	}
+}
+
+// lastEdit returns the latest undo or apply of the run, or nil.
+func (c chosenRun) lastEdit() (*checkpoint.Run, error) {
+	runs, err := c.store.Runs()
+	if i := slices.IndexFunc(runs, func(run *checkpoint.Run) bool { return run.Of == c.ID }); i >= 0 {
+		return runs[i], nil
+	}
+	return nil, err
+}
+
+func (c chosenRun) nothingToUndo() error {
+	say("nothing to undo of " + c.ID)
+	undone, err := c.lastEdit()
+	if undone != nil {
+		say("to take back its undo: " + c.commandFor("undo", undone.ID))
+	} else {
+		say("for an earlier run, name one of: paddock runs")
+	}
+	return err
+}
+
+func (c chosenRun) stopped(done string, notes []checkpoint.Note) error {
+	lines := []string{"nothing was " + done}
+	for _, note := range notes {
+		lines = append(lines, text.Escape(c.Rel(note.Path))+": "+note.Text)
+	}
+	return errors.New(strings.Join(lines, "\n"))
+}
+
+func (c chosenRun) printActions(edit *checkpoint.Edit) {
+	out := bufio.NewWriter(os.Stdout)
+	defer out.Flush()
+	for _, action := range edit.Actions {
+		fmt.Fprintf(out, "%-9s %s\n", action.Text, text.Escape(c.Rel(action.Path)))
+	}
+}
+
+func (c chosenRun) carryOut(edit *checkpoint.Edit, force bool, done string) error {
+	id, err := edit.Do(force)
+	if err != nil {
+		return &policy.Refusal{Err: err, Hint: "nothing is lost; run the same command again to finish"}
+	}
+	say(done + "; to take this back: " + c.commandFor("undo", id))
+	return nil
+}
