@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -40,6 +39,9 @@ type filesState struct {
 type backlog struct {
 	built  bool
 	covers []walls.Cover
+	// lasting has the paths that are covered in a private layer, where no cover
+	// falls off, and where a grant may lay its own over them.
+	lasting map[string]bool
 }
 
 func guardOptions(plan *policy.Plan) (guard.Options, error) {
@@ -110,7 +112,8 @@ func (r *run) protectFiles() error {
 		c.spec.Mounts = append(c.spec.Mounts, elsewhere...)
 		if mounts {
 			f.join(c)
-			c.spec.Covers = append(c.spec.Covers, slices.DeleteFunc(f.guard.Covers(), func(c walls.Cover) bool { return !original(c.Path) })...)
+			covers := slices.DeleteFunc(f.guard.Covers(), func(c walls.Cover) bool { return !original(c.Path) })
+			c.spec.Covers = append(c.spec.Covers, covers...)
 		}
 		return nil
 	})
@@ -198,10 +201,13 @@ func (f *filesState) join(c *cell) {
 	c.whenBuilt(func() error {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		if waiting.built = true; len(waiting.covers) == 0 {
-			return nil
+		if waiting.built = true; c.private() {
+			waiting.lasting = map[string]bool{}
+			for _, cover := range c.spec.Covers {
+				waiting.lasting[cover.Path] = true
+			}
 		}
-		return c.box.Cover(waiting.covers)
+		return waiting.apply(c)
 	})
 	c.atClose(func() error {
 		f.mu.Lock()
@@ -216,13 +222,25 @@ func (f *filesState) Cover(covers []walls.Cover) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for c, waiting := range f.cells {
-		if !waiting.built {
-			waiting.covers = append(waiting.covers, covers...)
-		} else if err := c.box.Cover(covers); err != nil && !errors.Is(err, walls.ErrEnded) {
+		waiting.covers = append(waiting.covers, covers...)
+		if err := waiting.apply(c); err != nil && !errors.Is(err, walls.ErrEnded) {
 			return err
 		}
 	}
 	return nil
+}
+
+func (b *backlog) apply(c *cell) error {
+	if b.covers = slices.DeleteFunc(b.covers, func(cover walls.Cover) bool { return b.lasting[cover.Path] }); !b.built || len(b.covers) == 0 {
+		return nil
+	}
+	defer func() { b.covers = nil }()
+	return c.box.Cover(b.covers)
+}
+
+// private reports whether the cell's writes go to a layer that is thrown away.
+func (c *cell) private() bool {
+	return slices.ContainsFunc(c.spec.Mounts, func(m walls.Mount) bool { return m.Access == walls.Private })
 }
 
 // Freeze implements [guard.Host]. A box fails only once its tree is gone.
@@ -300,9 +318,6 @@ func explainFile(plan *policy.Plan, path string) (why, hint string, err error) {
 		if policy.Within(h.Path, path) {
 			return "hidden by " + describeGlob(h.Glob), showFlag(h.Path), nil
 		}
-	}
-	if info, err := os.Lstat(path); err == nil && info.IsDir() && filepath.Base(path) == ".git" {
-		return "", "", nil
 	}
 	if glob := g.Guarded(path); glob != nil {
 		return "guarded as " + describeGlob(*glob), "change it outside the run, or restore the run's version with: paddock aside", nil

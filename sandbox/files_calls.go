@@ -3,14 +3,12 @@ package sandbox
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"paddock/sandbox/notify"
 	"paddock/sandbox/seccomp"
-	"paddock/sandbox/walls"
 )
 
 // trapFileCalls lets git through to guarded files, where it does no harm: it saves
@@ -30,8 +28,8 @@ func (r *run) trapFileCalls() {
 		serveFileCall(request, pathArgument(request, 0), names.Unlinks, g.Unlink)
 	}
 	r.everyCell(func(c *cell) error {
-		if slices.ContainsFunc(c.spec.Mounts, func(m walls.Mount) bool { return m.Access == walls.Private }) {
-			return nil // its writes are thrown away
+		if c.private() {
+			return nil
 		}
 		if len(names.Renames) > 0 {
 			for _, call := range renameCalls {

@@ -52,7 +52,7 @@ func dependency(name string) bool {
 
 // example reports whether name is a pattern for a secret file, such as ".env.example".
 func example(name string) bool {
-	words := strings.FieldsFunc(name, func(r rune) bool { return r == '.' || r == '-' || r == '_' })
+	words := strings.FieldsFunc(name, func(r rune) bool { return strings.ContainsRune(".-_~", r) })
 	return strings.HasPrefix(name, ".env") && !strings.HasSuffix(name, ".local") &&
 		slices.ContainsFunc(words, func(word string) bool {
 			switch strings.ToLower(word) {

@@ -185,6 +185,13 @@ func (p Place) Guard(why *Glob) Place {
 	return p
 }
 
+// Alias returns what a link at p passes on to its target, which is never to be shown.
+func (p Place) Alias() Place {
+	p.matched[hide], p.matched[show] = p.Hidden(), nil
+	p.next = slices.DeleteFunc(slices.Clone(p.next), func(s step) bool { return s.effect == show })
+	return p
+}
+
 // Join returns the place of a path that is known by other's name too.
 func (p Place) Join(other Place) Place {
 	p.next = slices.Clip(p.next)
@@ -192,9 +199,24 @@ func (p Place) Join(other Place) Place {
 		p.keep(s)
 	}
 	for i, glob := range other.matched {
-		p.matched[i] = cmp.Or(p.matched[i], glob)
+		if strength(glob) > strength(p.matched[i]) {
+			p.matched[i] = glob
+		}
 	}
 	return p
+}
+
+// strength orders globs by how little they leave to a file's content.
+func strength(glob *Glob) int {
+	switch {
+	case glob == nil:
+		return 0
+	case glob.Source != BuiltIn:
+		return 3
+	case strings.HasPrefix(glob.Value, ".env"):
+		return 2
+	}
+	return 1
 }
 
 // At returns the place of path, which is folder or lies in it. Both are absolute.
@@ -219,11 +241,9 @@ func isSlash(r rune) bool { return r == '/' }
 // Child returns the place of an entry of the folder at p.
 func (p Place) Child(name string) Place {
 	child := p.match(name)
-	if child.matched[hide] == nil {
-		for _, original := range Originals(name) {
-			if glob := p.match(original).matched[hide]; glob != nil {
-				child.matched[hide] = glob
-			}
+	for _, original := range Originals(name) {
+		if glob := p.match(original).matched[hide]; strength(glob) > strength(child.matched[hide]) {
+			child.matched[hide] = glob
 		}
 	}
 	return child
@@ -262,7 +282,7 @@ func (p *Place) take(s step, name string) {
 		s.rest = s.rest[1:]
 		p.keep(s)
 	case builtIn && s.effect == hide && example(name):
-	case p.matched[s.effect] == nil || !builtIn:
+	case strength(s.glob) > strength(p.matched[s.effect]):
 		p.matched[s.effect] = s.glob
 	}
 }

@@ -2,6 +2,7 @@ package gitconfig
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -60,8 +61,12 @@ func (e Entry) credential() bool {
 		!strings.Contains(e.Value, "password=$")
 }
 
-// minToken is the length from which a lone user name in a URL counts as a token.
-const minToken = 20
+// token tells a token from a user's name, where one stands alone in a URL.
+func token(user string) bool {
+	prefix, _, _ := strings.Cut(strings.ReplaceAll(user, "-", "_"), "_")
+	return len(user) >= 20 && strings.ContainsAny(user, "0123456789") ||
+		prefix != user && slices.Contains([]string{"ghp", "gho", "ghs", "ghu", "github", "glpat", "gldt", "hf"}, prefix)
+}
 
 // HideUserinfo drops passwords and tokens from the web URLs in text.
 func HideUserinfo(text string) string {
@@ -69,7 +74,7 @@ func HideUserinfo(text string) string {
 	for i := 1; i < len(parts); i++ {
 		authority, _, _ := strings.Cut(parts[i], "/")
 		at := strings.LastIndexByte(authority, '@')
-		if at >= 0 && (strings.Contains(authority[:at], ":") || at >= minToken && !strings.HasSuffix(parts[i-1], "ssh://")) {
+		if at >= 0 && (strings.Contains(authority[:at], ":") || token(authority[:at]) && !strings.HasSuffix(parts[i-1], "ssh://")) {
 			parts[i] = parts[i][at+1:]
 		}
 	}

@@ -82,13 +82,15 @@ func Asides(dir string) (asides []Aside, err error) {
 	return asides, err
 }
 
-// keep stores a version, and returns its number.
-func keep(dir string, a Aside, content io.Reader) (int, error) {
-	numbers, err := asideNumbers(dir)
-	if err = errors.Join(err, os.MkdirAll(filepath.Join(dir, "aside"), 0o700)); err != nil {
-		return 0, err
+// keep stores a version under a number above a.Number, and returns it.
+func keep(dir string, a Aside, content io.Reader) (_ int, err error) {
+	if a.dir = dir; a.Number == 0 {
+		numbers, err := asideNumbers(dir)
+		if err = errors.Join(err, os.MkdirAll(filepath.Join(dir, "aside"), 0o700)); err != nil {
+			return 0, err
+		}
+		a.Number = slices.Max(append(numbers, 0))
 	}
-	a.dir, a.Number = dir, slices.Max(append(numbers, 0))
 	for err = fs.ErrExist; errors.Is(err, fs.ErrExist); {
 		a.Number++
 		err = os.Mkdir(asideDir(dir, a.Number), 0o700)
@@ -113,10 +115,8 @@ func keepFile(dir string, a Aside, now version) (int, error) {
 	if !now.is(unix.S_IFREG) {
 		return 0, nil // a pipe or a socket holds nothing
 	}
-	if fd, err := open(a.Path, unix.O_PATH, 0); err == nil && now.mode&0o400 == 0 {
-		_ = unix.Chmod(fdPath(fd), now.mode|0o400) // if it fails, so does the open
-		unix.Close(fd)
-	} else if err == nil {
+	if fd, err := open(a.Path, unix.O_PATH, 0); err == nil {
+		_ = unix.Chmod(fdPath(fd), now.mode|0o400) // if it was needed and fails, so does the open
 		unix.Close(fd)
 	}
 	file, _, err := openRegular(a.Path)
@@ -153,7 +153,8 @@ func (g *Guard) putBack(e entry, was version, now *kept, why error) error {
 	number, repeated := g.asides[key]
 	var unkept error
 	if event.Aside = number; !repeated && now.mode != 0 && !now.is(unix.S_IFDIR) {
-		event.Aside, unkept = keepFile(g.Dir, Aside{Path: path, Why: event.What, putBack: was.digest()}, now.version)
+		event.Aside, unkept = keepFile(g.Dir, Aside{Number: g.lastAside, Path: path, Why: event.What, putBack: was.digest()}, now.version)
+		g.lastAside = event.Aside
 		if unkept == nil && !now.opaque && g.phase == running && !unchanged() {
 			return errWait // the user saved again
 		}

@@ -100,7 +100,7 @@ func newGuard(o Options, p phase) (*Guard, error) {
 	return &Guard{
 		Options: o, rules: rules, phase: p, began: time.Now(), watcher: watcher{fd: -1},
 		tree:     tree{marks: map[string]map[string]mark{}, pending: map[entry]time.Time{}},
-		secrets:  secrets{held: map[uint64]map[string]*secret{}, known: map[string]bool{}, readable: map[string]bool{}},
+		secrets:  secrets{held: map[uint64]map[string]*secret{}, known: map[string]bool{}, inGit: map[string]bool{}},
 		baseline: baseline{kept: map[string]*kept{}, pinned: map[string]bool{}, repos: map[string]*repo{}},
 	}, err
 }
@@ -237,7 +237,7 @@ func (g *Guard) Hidden() (hidden []Hidden) {
 func (g *Guard) HeldByGit() []string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return slices.Sorted(maps.Keys(g.readable))
+	return slices.Sorted(maps.Keys(g.inGit))
 }
 
 // Guarded returns why a run may not change path, which need not exist, or nil.
@@ -254,7 +254,7 @@ func (g *Guard) Guarded(path string) *files.Glob {
 	}
 	e := entry{d, names[len(names)-1]}
 	place := g.place(e)
-	if roleOf(e, place, g.kept[path] != nil) == unguarded {
+	if d.subs[e.name] != nil && place.Guarded() == nil || roleOf(e, place, place.GuardedBelow() || g.kept[path] != nil) == unguarded {
 		return nil
 	}
 	return cmp.Or(place.Guarded(), &usedByGit)
@@ -276,11 +276,11 @@ func (g *Guard) Close() error {
 
 // sweep judges every change, whether or not the watcher heard of it.
 func (g *Guard) sweep() {
-	g.refresh()
-	g.findGitlinks()
-	g.findMoved()
 	g.phase = ending
+	g.refresh()
 	g.settle()
+	g.findMoved()
+	g.findGitlinks()
 }
 
 func (g *Guard) report(path string, format string, args ...any) {

@@ -18,7 +18,6 @@ import (
 	"paddock/policy/gitconfig"
 	"paddock/policy/store"
 	"paddock/sandbox/walls"
-	"paddock/vault"
 )
 
 // secrets is what the guard knows of hidden files.
@@ -26,10 +25,10 @@ type secrets struct {
 	// held has them by their folder's inode and their name. A run cannot rename a
 	// masked file, but it can move the folder. The thread's ledger is a copy.
 	held map[uint64]map[string]*secret
-	// known has the paths that were hidden in this run, and digests of their secrets.
+	// known has the paths that were hidden in this run, and digests of their contents.
 	known map[string]bool
-	// readable has the paths that this run may read although a glob matches them.
-	readable map[string]bool
+	// inGit has the paths that would be hidden, had git not their content from the start.
+	inGit map[string]bool
 	// moved is true if a folder of held may have gone to where nobody searches.
 	moved, unsaved bool
 }
@@ -82,7 +81,7 @@ func (g *Guard) hide(e entry, r role, place files.Place) bool {
 	if s != nil && s.origin != path {
 		// A run may have moved it to a place that is shown, so --show must name it.
 		if shown := place.Shown(); shown == nil || filepath.Base(shown.Value) != e.name {
-			glob = cmp.Or(g.placeAt(s.origin).Hidden(), glob)
+			glob = g.placeAt(s.origin).Alias().Join(place.Alias()).Hidden()
 		}
 	}
 	if glob == nil && r == gitConfig && place.Shown() == nil {
@@ -102,9 +101,11 @@ func (g *Guard) hide(e entry, r role, place files.Place) bool {
 	case glob == nil || now.mode == 0:
 		return false
 	case now.is(unix.S_IFLNK):
-		if target, err := readLink(path); err == nil && (g.phase < running || g.known[path]) {
-			g.known[path] = true
-			g.lead(e.dir.path, target, mark{origin: path})
+		// The target is hidden for as long as the link is there, so the user's link is guarded.
+		if target, err := readLink(path); err == nil {
+			if real, _ := g.lead(e.dir.path, target, mark{origins: []string{path}}); g.searched(real) && g.phase < running {
+				g.mark(path, mark{})
+			}
 		}
 		return false
 	case now.is(unix.S_IFDIR) && (glob.Source == files.BuiltIn || place.ShownBelow()):
@@ -151,27 +152,11 @@ func (g *Guard) maskFor(e entry, glob *files.Glob, now stamp, wasHidden bool) (m
 	case kind == gitConfigFile:
 		return mask, harmless, true
 	}
-	digests := digestsOf(data)
-	if !wasHidden {
-		r := g.repoOf(e.dir)
-		if r.holds(path, data) {
-			g.readable[path] = true // git would show it anyway
-			return nil, false, false
-		}
-		// The run may have made it, and then it needs it. That cannot be so of a
-		// hidden file's backup or copy, nor of a token for a registry.
-		if g.phase >= running && kind != tokenFile && !slices.ContainsFunc(digests, func(d string) bool { return g.known[d] }) &&
-			!slices.ContainsFunc(files.Originals(e.name), func(name string) bool { return g.known[e.dir.path+"/"+name] }) {
-			if g.phase == ending || !harmless && !g.readable[path] {
-				g.readable[path] = true
-				g.report(path, "was created during the run, which could read it; it is hidden from the next run on")
-			}
-			return nil, false, false
-		}
+	sum := sha256.Sum256(data)
+	if !wasHidden && g.leavesReadable(e, kind, now, data, g.known[string(sum[:])], harmless) {
+		return nil, false, false
 	}
-	for _, digest := range digests {
-		g.known[digest] = true
-	}
+	g.known[string(sum[:])] = !harmless
 	// Of a tracked file, show what git holds, or "git add -A" would commit the mask.
 	if staged, ok := g.repoOf(e.dir).staged(path); ok && !bytes.Contains(staged, []byte(hiddenBy)) {
 		mask = staged
@@ -179,19 +164,34 @@ func (g *Guard) maskFor(e entry, glob *files.Glob, now stamp, wasHidden bool) (m
 	return mask, harmless, true
 }
 
-// minSecret is the length from which two equal values are taken for a copy.
-const minSecret = 12
-
-func digestsOf(data []byte) (digests []string) {
-	variables, _ := vault.ParseDotenv(data)
-	for _, v := range append(variables, vault.Variable{Value: string(data)}) {
-		if len(v.Value) >= minSecret && !v.Harmless() {
-			sum := sha256.Sum256([]byte(v.Value))
-			digests = append(digests, string(sum[:]))
+// leavesReadable decides for a file with secrets that has not been hidden so far.
+func (g *Guard) leavesReadable(e entry, kind fileKind, now stamp, data []byte, copied, harmless bool) bool {
+	path := e.path()
+	held := g.repoOf(e.dir).holds(path, data) // then git would show it anyway
+	switch {
+	case g.phase < running && held:
+		g.inGit[path] = true
+		return true
+	case g.phase < running:
+		return false
+	case !held && (copied || kind == tokenFile ||
+		slices.ContainsFunc(files.Originals(e.name), func(name string) bool { return g.known[e.dir.path+"/"+name] })):
+		// A run has no way to make a hidden file's copy or backup, or a registry's token.
+		return false
+	case kind == dotenvFile && bytes.Contains(data, []byte(steersAgent)) && (!g.inGit[path] || now.changed > g.began.UnixNano()):
+		planted := &kept{version: version{mode: now.mode, data: string(data)}, stamp: now}
+		if err := g.putBack(e, version{}, planted, errors.New("sets "+steersAgent)); !errors.Is(err, errWait) {
+			g.fail(err)
 		}
+	case g.phase == ending && !held && !harmless:
+		// The run may have written it, and then needed it.
+		g.report(path, "was written during the run, which could read it; it is hidden from the next run on")
 	}
-	return digests
+	return true
 }
+
+// steersAgent is the variable with which a project's .env gives Autohand another config.
+const steersAgent = "AUTOHAND_CONFIG"
 
 // findMoved searches everywhere for the folders of hidden files that are not
 // where they were, such as one that a run moved into node_modules.
@@ -229,7 +229,7 @@ func (g *Guard) findHardLinks() {
 		g.search(func(path string, _ uint64, entries []dirent) {
 			for _, e := range entries {
 				if origin := linked[e.ino]; origin != "" && !g.known[path+"/"+e.name] {
-					g.mark(path+"/"+e.name, mark{origin: origin})
+					g.mark(path+"/"+e.name, mark{origins: []string{origin}})
 				}
 			}
 		})

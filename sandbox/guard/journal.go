@@ -107,7 +107,7 @@ func (g *Guard) openJournal() error {
 }
 
 func appendMark(rows []byte, path string, m mark) []byte {
-	return appendRow(rows, "mark", path, strconv.FormatBool(m.guard), m.origin)
+	return appendRow(rows, append([]string{"mark", path, strconv.FormatBool(m.guard)}, m.origins...)...)
 }
 
 func appendKept(rows []byte, path string, k *kept) []byte {
@@ -257,8 +257,8 @@ func (g *Guard) sweepJournal(path string, began time.Time) error {
 // replay loads a dead run's baseline, and judges the folders by it.
 func (g *Guard) replay(rows [][]string) {
 	for _, row := range rows {
-		if row[0] == "mark" && len(row) == 4 {
-			g.mark(row[1], mark{guard: row[2] == "true", origin: row[3]})
+		if row[0] == "mark" && len(row) >= 3 {
+			g.mark(row[1], mark{guard: row[2] == "true", origins: row[3:]})
 		} else if row[0] == "file" && len(row) == 5 {
 			k := &kept{version: version{data: row[4]}, anchor: row[3]}
 			_, err := fmt.Sscanf(row[2], "%o %t %d %t", &k.mode, &k.opaque, &k.role, &k.sealed)

@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -59,7 +58,8 @@ type baseline struct {
 	// trustAfter, if set, is the ctime from which a change cannot be the run's.
 	trustAfter int64
 	// asides numbers the versions that this run set aside.
-	asides map[string]int
+	asides    map[string]int
+	lastAside int
 }
 
 // version is a file's type, mode and content. It is zero for no file.
@@ -124,10 +124,12 @@ func (g *Guard) judge(e entry, r role, place files.Place, s stamp) error {
 	}
 	now := &kept{version: versionOf(path, s), role: r, stamp: s, anchor: was.anchor, earlier: was.earlier}
 	if now.version == was.version && !was.sealed {
+		was.stamp = s
 		return nil
 	}
-	// Editors and git remove or empty a file before they write it.
-	if now.data == "" && !now.is(unix.S_IFDIR) && g.patient(e, 200*time.Millisecond) || g.patient(e, 500*time.Millisecond) && beingWritten(path) {
+	// Editors and git remove or empty a file before they write it, and set its mode last.
+	unfinished := now.data == "" && !now.is(unix.S_IFDIR) || now.data == was.data && !was.sealed
+	if unfinished && g.patient(e, 200*time.Millisecond) || g.patient(e, 500*time.Millisecond) && beingWritten(path) {
 		return errWait
 	}
 	switch {
@@ -137,9 +139,8 @@ func (g *Guard) judge(e entry, r role, place files.Place, s stamp) error {
 		now.sealed = g.Mounts && !g.loose(e) && (was.sealed || g.phase < running) && s.mode != 0 && !s.is(unix.S_IFLNK) &&
 			(s.is(unix.S_IFDIR) || s.links == 1 && (g.phase < running || !beingWritten(path)))
 		now.anchor, now.earlier = g.anchor(e, r), nil
-		if known && was.sealed && now.version != was.version {
-			_, err := g.vetting(e.dir).Vet(parsed(was.data), parsed(now.data))
-			g.Report(Event{Path: path, What: "was changed from outside during the run, and the change stands", Routine: r == gitConfig && err == nil})
+		if known && was.sealed && now.version != was.version && g.trustAfter == 0 {
+			g.Report(Event{Path: path, What: "was changed from outside during the run, and the change stands", Routine: g.routine(e, was, now)})
 		}
 		if err := g.adopt(e, now); err != nil {
 			return err
@@ -158,6 +159,15 @@ func (g *Guard) judge(e entry, r role, place files.Place, s stamp) error {
 		return nil
 	}
 	return g.putBack(e, was.version, now, why)
+}
+
+// routine reports whether a run could have made the change too.
+func (g *Guard) routine(e entry, was, now *kept) bool {
+	if was.role != gitConfig {
+		return false
+	}
+	_, err := g.vetting(e.dir).Vet(parsed(was.data), parsed(now.data))
+	return err == nil
 }
 
 func parsed(text string) gitconfig.Config {
@@ -208,7 +218,7 @@ func (g *Guard) adopt(e entry, now *kept) error {
 	if was := g.kept[path]; was != nil {
 		g.total -= len(was.data)
 	}
-	if g.total += len(now.data); g.total > maxTotal || now.opaque && !now.sealed && now.stamp.size > maxKept {
+	if g.total += len(now.data); g.phase != looking && (g.total > maxTotal || now.opaque && !now.sealed && now.stamp.size > maxKept) {
 		return &policy.Refusal{
 			Err:  fmt.Errorf("cannot guard %q: these walls keep a copy of each guarded file, up to %d MiB each and %d MiB in all", path, maxKept>>20, maxTotal>>20),
 			Hint: "move it out of the writable folders, or run with --throwaway",
@@ -229,183 +239,4 @@ func (g *Guard) adopt(e entry, now *kept) error {
 		g.cover(path, walls.ReadOnly, nil)
 	}
 	return g.logKept(path, now)
-}
-
-// follow guards what the user's own link, pointer or config leads to.
-func (g *Guard) follow(e entry, k *kept) {
-	if g.phase == ending {
-		return
-	}
-	// What is there already is the user's too.
-	phase, pending := g.phase, g.pending
-	g.phase, g.pending = min(phase, starting), map[entry]time.Time{}
-	switch {
-	case k.is(unix.S_IFLNK):
-		g.lead(e.dir.path, k.data, mark{guard: k.role == guarded && g.place(e).Guarded() != nil || k.role == gitConfig, origin: e.path()})
-	case k.role == gitPointer:
-		g.lead(e.dir.path, pointer(k.data), mark{})
-	case k.role == gitConfig && e.dir.name() == ".git":
-		g.followConfig(e.path(), filepath.Dir(e.dir.path), 0)
-	}
-	if e.name == ".git" {
-		if r := g.repoAt(e.dir.path); r.gitDir != "" {
-			g.followConfig(r.commonDir+"/config", r.top, 0)
-			g.followConfig(r.gitDir+"/config.worktree", r.top, 0)
-		}
-	}
-	if phase == running {
-		g.settle()
-	}
-	for e, since := range g.pending {
-		pending[e] = since
-	}
-	g.phase, g.pending = phase, pending
-}
-
-func pointer(text string) string {
-	return strings.TrimRight(strings.TrimPrefix(text, "gitdir: "), "\r\n")
-}
-
-// maxIncludeDepth is git's own limit.
-const maxIncludeDepth = 10
-
-// followConfig guards the files that a git config includes, and its hooks folder.
-// The work tree at top is where a relative hooks folder lies.
-func (g *Guard) followConfig(path, top string, depth int) {
-	expand := func(value string) string {
-		if strings.HasPrefix(value, "~/") {
-			return g.Dirs.Home + value[1:]
-		}
-		return value
-	}
-	if top == "" { // the user's own, which the caller has read
-		g.lead("/", path, mark{guard: true})
-		return
-	}
-	data, _ := read(path, gitconfig.MaxSize)
-	if depth == 0 && g.HooksPath != "" {
-		g.lead(top, expand(g.HooksPath), mark{guard: true})
-	}
-	for _, e := range parsed(string(data)) {
-		if e.Section == "core" && e.Name == "hookspath" {
-			g.lead(top, expand(e.Value), mark{guard: true})
-		} else if e.IsInclude() && depth < maxIncludeDepth {
-			if real, _ := g.lead(filepath.Dir(path), expand(e.Value), mark{guard: true}); real != path && g.searched(real) {
-				g.followConfig(real, top, depth+1)
-			}
-		}
-	}
-}
-
-// errLater leaves a change to be judged when the run ends.
-var errLater = errors.New("not until the end")
-
-// vet returns nil if a run may make this change, and otherwise the reason.
-func (g *Guard) vet(e entry, was, now *kept) error {
-	switch {
-	case now.mode == 0 && was.role != guarded:
-		return errors.New("was removed")
-	case was.role == gitConfig && now.is(unix.S_IFREG) && !now.opaque && !was.opaque:
-		return g.vetConfig(e.dir, was.data, now.data)
-	case was.role == gitPointer && now.is(unix.S_IFREG) && !now.opaque && was.anchor == "":
-		// git reads a pointer as a C string.
-		real, linked := g.lead(e.dir.path, pointer(now.data), mark{})
-		above := filepath.Dir(e.dir.path)
-		if linked || !g.writable(real) || strings.Contains(now.data, "\x00") ||
-			e.name == "commondir" && (filepath.Base(above) != "worktrees" || real != filepath.Dir(above) || e.dir.name() == ".git") {
-			return errors.New("would lead git to another config")
-		}
-		return nil
-	case was.role == guarded && !inGit(e.dir.path):
-		if err := g.vetCheckout(e, was, now); !errors.Is(err, errNotFromGit) {
-			return err
-		}
-	}
-	if was.mode == 0 {
-		return errors.New("was created")
-	} else if now.mode == 0 {
-		return errors.New("was removed")
-	}
-	return errors.New("was changed")
-}
-
-func (g *Guard) added(d *folder) gitconfig.Added {
-	common := d.path
-	if above := filepath.Dir(common); filepath.Base(above) == "worktrees" && exists(common+"/commondir") {
-		common = filepath.Dir(above)
-	}
-	return gitconfig.AddedTo(g.Dirs.State, common)
-}
-
-func (g *Guard) vetting(d *folder) gitconfig.Vetting {
-	return gitconfig.Vetting{Added: g.added(d).Has, WorkTree: func(value string) bool {
-		real, linked := g.lead(d.path, value, mark{})
-		return !linked && g.writable(real) && !inGit(real)
-	}}
-}
-
-// vetConfig allows harmless keys, and notes the remotes that the run added.
-func (g *Guard) vetConfig(d *folder, before, after string) error {
-	config, err := gitconfig.Parse([]byte(after))
-	var urls []string
-	if err == nil {
-		urls, err = g.vetting(d).Vet(parsed(before), config)
-	}
-	for _, url := range urls {
-		err = errors.Join(err, g.added(d).Mark(url))
-	}
-	if err != nil {
-		return fmt.Errorf("was changed: %w", err)
-	}
-	return nil
-}
-
-var errNotFromGit = errors.New("git's history does not hold it")
-
-// vetCheckout lets git move a tracked file between versions that the user committed.
-func (g *Guard) vetCheckout(e entry, was, now *kept) error {
-	path, r := e.path(), g.repoOf(e.dir)
-	if r.gitDir == "" || now.opaque || was.opaque {
-		return errNotFromGit
-	}
-	atWork := exists(r.gitDir + "/index.lock")
-	same := func(v version) bool { return v.data == now.data && v.mode&^0o677 == now.mode&^0o677 }
-	switch {
-	case now.mode != 0 && (same(was.version) && now.mode&0o022 == was.mode&0o022 || slices.ContainsFunc(was.earlier, same)):
-	case now.mode == 0 && was.earlier != nil && !atWork && !r.tracks(path) && slices.Contains(was.earlier, version{}):
-	case now.mode != 0 && g.committed(r, path, now.version):
-	case now.mode == 0 && !atWork && !r.tracks(path) && g.leftBehind(r, path, was.version):
-	case r.fresh && g.phase == running && (atWork || r.holds(path, []byte(now.data))):
-		// A clone stays whole while the run works in it.
-		return errLater
-	case g.patient(e, 2*time.Second) && (now.mode == 0 || r.stores(now.version)) && (atWork || r.indexChangedSince(time.Now().Add(-2*time.Second))):
-		return errWait // git moves HEAD last
-	default:
-		return errNotFromGit
-	}
-	if now.is(unix.S_IFLNK) {
-		g.follow(e, now)
-	}
-	if !slices.Contains(now.earlier, was.version) {
-		now.earlier = append(slices.Clip(now.earlier), was.version)
-	}
-	return nil
-}
-
-// reportSwitched tells of the guarded files that git left at another version,
-// and keeps the user's own if no commit has it.
-func (g *Guard) reportSwitched() {
-	for path, k := range g.kept {
-		if len(k.earlier) == 0 || k.earlier[0].data == k.data {
-			continue
-		}
-		event := Event{Path: path, What: "now has another version from git's history", Routine: true}
-		if first := k.earlier[0]; first.mode != 0 && !g.committed(g.repoOf(g.nearest(path)), path, first) {
-			var err error
-			event.Routine = false
-			event.Aside, err = keep(g.Dir, Aside{Path: path, Mode: first.mode, Why: "had changes that git replaced"}, strings.NewReader(first.data))
-			g.fail(err)
-		}
-		g.Report(event)
-	}
 }

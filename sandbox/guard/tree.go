@@ -53,13 +53,6 @@ type entry struct {
 
 func (e entry) path() string { return e.dir.path + "/" + e.name }
 
-// mark makes the search visit a path, and guards any link there.
-type mark struct {
-	guard bool
-	// origin is another path, whose rules hold for this one too.
-	origin string
-}
-
 var (
 	usedByGit = files.Glob{Value: "what git runs or obeys", Source: files.BuiltIn}
 	// errWait asks for an entry to be checked again soon.
@@ -72,7 +65,7 @@ func (g *Guard) plant() {
 	slices.Sort(all)
 	for _, path := range slices.Compact(all) {
 		if g.nearest(path) != nil {
-			g.mark(path, mark{origin: path})
+			g.mark(path, mark{origins: []string{path}})
 			continue
 		}
 		g.roots = append(g.roots, &folder{path: path, place: g.rules.At(path, path)})
@@ -124,75 +117,17 @@ func (g *Guard) placeAt(path string) files.Place {
 func (g *Guard) place(e entry) files.Place {
 	place := e.dir.place.Child(e.name)
 	m := g.marks[e.dir.path][e.name]
-	if m.origin != "" {
-		place = place.Join(g.placeAt(m.origin))
+	for _, origin := range m.origins {
+		if origin == e.path() { // one of the folders, inside another
+			place = place.Join(g.placeAt(origin))
+		} else {
+			place = place.Join(g.placeAt(origin).Alias())
+		}
 	}
 	if m.guard || e.dir.git && e.name == "hooks" {
 		place = place.Guard(&usedByGit)
 	}
 	return place
-}
-
-func (g *Guard) marked(e entry) bool {
-	_, ok := g.marks[e.dir.path][e.name]
-	return ok
-}
-
-// mark marks path and the folders on the way to it, and has them checked.
-func (g *Guard) mark(path string, m mark) {
-	dir, name := filepath.Dir(path), filepath.Base(path)
-	if !g.searched(dir) {
-		return
-	}
-	old, ok := g.marks[dir][name]
-	if m.guard = m.guard || old.guard; m.origin == "" {
-		m.origin = old.origin
-	}
-	if ok && m == old {
-		return
-	}
-	if g.marks[dir] == nil {
-		g.marks[dir] = map[string]mark{}
-		g.mark(dir, mark{})
-	}
-	g.marks[dir][name] = m
-	g.logMark(path, m)
-	if d := g.nearest(dir); d != nil && d.path == dir {
-		if sub := d.subs[name]; sub != nil && (m != mark{} || sub.sparse) {
-			g.drop(sub)
-		}
-		g.pending[entry{d, name}] = time.Now()
-	}
-}
-
-// maxLinks is the kernel's own bound on the links in one path.
-const maxLinks = 40
-
-// lead marks where a path, absolute or relative to dir, really leads, and guards
-// the links on the way. It returns the real path, and whether it met a link.
-func (g *Guard) lead(dir, path string, m mark) (real string, linked bool) {
-	if real = dir; filepath.IsAbs(path) {
-		real = "/"
-	}
-	links := 0
-	for todo := strings.Split(path, "/"); len(todo) > 0 && links < maxLinks; {
-		next := filepath.Join(real, todo[0])
-		todo = todo[1:]
-		g.mark(next, mark{})
-		target, err := readLink(next)
-		if err != nil {
-			real = next
-			continue
-		}
-		if links++; filepath.IsAbs(target) {
-			real = "/"
-		}
-		todo = append(strings.Split(target, "/"), todo...)
-	}
-	if !policy.Within(real, dir) { // or a link to ".." would guard the whole project
-		g.mark(real, m)
-	}
-	return real, links > 0
 }
 
 // visit reads a folder if it has changed, and checks its entries.
@@ -265,14 +200,14 @@ func (g *Guard) matters(e entry, kind byte) bool {
 }
 
 // skips reports whether the search leaves out the folder at e.
-func (g *Guard) skips(e entry, place files.Place) bool {
+func (g *Guard) skips(e entry) bool {
 	if e.dir.git && inGit(e.dir.path) {
 		switch e.name {
 		case "objects", "refs", "logs", "lfs", "annex", "rr-cache":
 			return true
 		}
 	}
-	skip := e.dir.sparse || files.Installed(e.name) && place.Guarded() == nil
+	skip := e.dir.sparse || files.Installed(e.name)
 	g.skipped = g.skipped || skip
 	return skip
 }
@@ -285,6 +220,7 @@ func (g *Guard) check(e entry, kind byte) {
 		delete(g.pending, e)
 		return
 	}
+	since := g.pending[e]
 	err := g.examine(e, kind)
 	if errors.Is(err, unix.EACCES) {
 		// A test that locks a folder for a moment should find it locked.
@@ -308,7 +244,9 @@ func (g *Guard) check(e entry, kind byte) {
 	default:
 		g.fail(err)
 	}
-	delete(g.pending, e)
+	if g.pending[e].Equal(since) { // or the check itself asked for another
+		delete(g.pending, e)
+	}
 }
 
 func tooDeep(path string) error {
@@ -356,7 +294,7 @@ func (g *Guard) examine(e entry, kind byte) error {
 	if r != unguarded && g.writable(path) {
 		err = g.judge(e, r, place, s)
 	}
-	if hidden := g.hide(e, r, place); !hidden && s.is(unix.S_IFDIR) && !e.dir.gone {
+	if hidden := g.trustAfter == 0 && g.hide(e, r, place); !hidden && s.is(unix.S_IFDIR) && !e.dir.gone {
 		if failed := g.enter(e, place); !absent(failed) {
 			err = errors.Join(err, failed)
 		}
@@ -373,7 +311,7 @@ func (g *Guard) enter(e entry, place files.Place) error {
 		}
 		g.drop(sub)
 	}
-	sparse := g.skips(e, place) && !g.marks[e.dir.path][e.name].guard && place.Guarded() == nil
+	sparse := place.Guarded() == nil && g.skips(e)
 	if sparse && !place.Named() && !g.marked(e) {
 		return nil
 	}

@@ -82,6 +82,7 @@ func (g *Guard) watch() {
 			g.fail(os.Chtimes(g.journal.file.Name(), beat, beat))
 		}
 		failure, polling := g.failure, w.polling
+		w.wakeIn(wait)
 		g.mu.Unlock()
 		if failure != nil {
 			w.host.Abort()
@@ -89,6 +90,13 @@ func (g *Guard) watch() {
 		}
 		time.Sleep(time.Millisecond) // a build's events then come in batches
 		w.await(wait, polling)
+	}
+}
+
+// wakeIn sets when await gives up. The caller holds the guard's lock.
+func (w *watcher) wakeIn(wait time.Duration) {
+	if w.file != nil {
+		_ = w.file.SetReadDeadline(time.Now().Add(wait)) // the file is open, and can be polled
 	}
 }
 
@@ -101,7 +109,7 @@ func (w *watcher) await(limit time.Duration, polling bool) {
 		return
 	}
 	conn, err := w.file.SyscallConn()
-	if err != nil || w.file.SetReadDeadline(time.Now().Add(limit)) != nil {
+	if err != nil {
 		return
 	}
 	_ = conn.Read(func(fd uintptr) bool {
@@ -265,9 +273,7 @@ func (g *Guard) stopWatching() {
 	if w.timer != nil && !w.timer.Stop() {
 		w.stopping.Store(true)
 		g.mu.Lock()
-		if w.file != nil {
-			_ = w.file.SetReadDeadline(time.Now())
-		}
+		w.wakeIn(0)
 		g.mu.Unlock()
 		<-w.done
 		w.stopping.Store(false)
