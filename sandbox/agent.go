@@ -52,11 +52,7 @@ func (r *run) prepareAgent() error {
 	for name, value := range env {
 		spec.Setenv(name, value)
 	}
-	for path, content := range agent.Seeds() {
-		if _, err := r.agent.home.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-			_ = mirror.Write(r.agent.home, path, swap.Copy(content), 0o600) // the agent starts without it
-		}
-	}
+	r.furnishAgentHome(swap)
 	for _, folder := range agent.Folders {
 		if err := r.fillAgentFolder(folder, places[folder], swap); err != nil {
 			return fmt.Errorf("prepare the run's copy of %q: %w", folder.Source, err)
@@ -86,6 +82,26 @@ func (r *run) issueAgentKeys() (map[*profile.Key]string, error) {
 		}
 	}
 	return standIns, nil
+}
+
+// furnishAgentHome adds the user's other files that the agent looks for in the
+// home. Where a run has put something in the way, the agent goes without.
+func (r *run) furnishAgentHome(swap *profile.Swap) {
+	home := r.agent.home
+	for path, content := range r.plan.Agent.Seeds() {
+		if _, err := home.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+			_ = mirror.Write(home, path, swap.Copy(content), 0o600)
+		}
+	}
+	for _, path := range r.plan.Agent.Read {
+		if name, err := filepath.Rel(r.plan.Dirs.Home, path); err == nil && filepath.IsLocal(name) && r.walls == policy.Landlock {
+			// Namespaces leave an empty mount point.
+			if info, err := home.Lstat(name); err == nil && (info.IsDir() || info.Size() == 0) {
+				_ = home.Remove(name)
+			}
+			_ = errors.Join(home.MkdirAll(filepath.Dir(name), 0o700), home.Symlink(path, name))
+		}
+	}
 }
 
 // takeAgentSlot locks the first free folder beside the home. Runs that follow
@@ -168,12 +184,6 @@ func (r *run) fillAgentFolder(folder *profile.Folder, place string, swap *profil
 	for _, name := range folder.State() {
 		err = errors.Join(err, m.Link(name))
 	}
-	for name, real := range folder.Links() {
-		r.addMount(walls.Mount{Path: filepath.Join(place, name), From: r.source(real)})
-		if r.walls == policy.Landlock {
-			err = errors.Join(err, m.Symlink(r.source(real), name))
-		}
-	}
 	for _, file := range folder.Files {
 		content, err := swap.Settings(file)
 		if err == nil {
@@ -188,8 +198,15 @@ func (r *run) fillAgentFolder(folder *profile.Folder, place string, swap *profil
 		}
 		r.syncLogins(m, file)
 	}
-	return errors.Join(err, r.pointAgentAt(folder, place), folder.Walk(func(name string, content []byte, mode fs.FileMode) error {
-		return m.Write(name, swap.Copy(content), mode|0o600)
+	return errors.Join(err, r.pointAgentAt(folder, place), folder.Walk(func(entry profile.Entry) error {
+		if !entry.Link {
+			return m.Write(entry.Name, swap.Copy(entry.Content), entry.Mode|0o600)
+		}
+		r.addMount(walls.Mount{Path: filepath.Join(place, entry.Name), From: r.source(entry.Real)})
+		if r.walls == policy.Landlock {
+			return m.Symlink(r.source(entry.Real), entry.Name)
+		}
+		return nil
 	}))
 }
 

@@ -19,6 +19,12 @@ const loginInterval = 250 * time.Millisecond
 // syncLogins keeps the OAuth logins in the user's file and the run's copy alike,
 // from now until the run has ended.
 func (r *run) syncLogins(m *mirror.Mirror, file *profile.File) {
+	r.atEnd(func() error {
+		if copied, _ := m.Read(file.Name, file.Limit()); file.HasNewLogin(copied) {
+			r.notice(text.Escape(fmt.Sprintf("a login made in the run was not added to %q: log in outside paddock, and every run gets it", file.Path)))
+		}
+		return nil
+	})
 	logins := file.Logins()
 	if logins == nil {
 		return
@@ -45,7 +51,7 @@ func (r *run) syncLogins(m *mirror.Mirror, file *profile.File) {
 }
 
 func (r *run) syncLoginsOnce(m *mirror.Mirror, file *profile.File, logins *profile.Logins) error {
-	copied, err := m.Read(file.Name, profile.MaxFile)
+	copied, err := m.Read(file.Name, file.Limit())
 	if err != nil {
 		return err
 	}

@@ -21,6 +21,8 @@ type Query struct {
 	Home, ConfigDir, Dir string
 	// Environ is the launcher's environment. Of two values, the later counts.
 	Environ []string
+	// Given names the variables that the user passes to the run.
+	Given []string
 	// Writable lists the folders that a run can write, free of links. A settings
 	// file there yields no host and no variable unless Trusted approves it.
 	Writable []string
@@ -110,6 +112,9 @@ func (a *Agent) Facts() []Fact {
 		}
 		facts = append(facts, Fact{"agent key", key.Name + ": " + fate, key.Source})
 	}
+	if len(a.passed) > 0 {
+		facts = append(facts, Fact{"agent", "gets " + strings.Join(slices.Sorted(maps.Keys(a.passed)), ", "), a.source()})
+	}
 	for _, warning := range a.Warnings {
 		facts = append(facts, Fact{"agent", warning, a.source()})
 	}
@@ -145,12 +150,10 @@ func below(dir, path string) string {
 }
 
 // allowRead shows path to the run, if it exists and no run chose where it leads.
-func (a *Agent) allowRead(path string) bool {
-	real, err := a.follow(path)
-	if err == nil && !a.writable(real) && !slices.Contains(a.Read, path) {
-		a.Read = append(a.Read, path)
+func (a *Agent) allowRead(path string) {
+	if real, err := a.follow(path); err == nil && !a.private(real) {
+		a.Read = appendNew(a.Read, path)
 	}
-	return err == nil
 }
 
 // findFiles reads the agent's settings, wherever the profile says they may be.

@@ -19,8 +19,9 @@ import (
 
 const (
 	bom = "\ufeff"
-	// maxDepth bounds nesting, which the parsers follow by recursion.
-	maxDepth = 1000
+	// maxDepth bounds nesting. maxBrackets bounds the JSON parser's recursion.
+	maxDepth    = 64
+	maxBrackets = 200000
 )
 
 var (
@@ -31,8 +32,9 @@ var (
 // document is a settings file as text, and the place of each value in that
 // text. Edits leave the rest as it is: the order of opencode's rules matters.
 type document struct {
-	text   []byte
-	leaves []leaf
+	text    []byte
+	leaves  []leaf
+	tooDeep bool
 }
 
 // leaf is one value. An array's items have their index as the last step.
@@ -49,28 +51,21 @@ func (l leaf) name() string { return strings.Join(l.path, ".") }
 // none of the text, which may be secret.
 func parse(name string, text []byte) (*document, error) {
 	d := &document{text: bytes.Clone(bytes.TrimPrefix(text, []byte(bom)))}
-	if tooDeep(text) {
-		return nil, fmt.Errorf("nested more than %d deep", maxDepth)
-	}
+	var err error
 	switch filepath.Ext(name) {
 	case ".toml":
-		return d, d.parseTOML()
+		err = d.parseTOML()
 	case ".yaml", ".yml":
-		var root yaml.Node
-		if err := yaml.Unmarshal(d.text, &root); err != nil {
-			return nil, syntaxError(err, "YAML")
-		}
-		lines := []int{0}
-		for line := range bytes.Lines(d.text) {
-			lines = append(lines, lines[len(lines)-1]+len(line))
-		}
-		d.addYAML(nil, &root, lines)
-		return d, nil
+		err = d.parseYAML()
 	case ".env":
 		d.parseDotenv()
-		return d, nil
+	default:
+		err = d.parseJSON()
 	}
-	return d, d.parseJSON()
+	if d.tooDeep {
+		err = fmt.Errorf("nested more than %d deep", maxDepth)
+	}
+	return d, err
 }
 
 // syntaxError keeps only the line from a parser's error.
@@ -82,12 +77,17 @@ func syntaxError(err error, format string) error {
 }
 
 func (d *document) add(path []string, value string, isText bool, start, end int) {
-	d.leaves = append(d.leaves, leaf{slices.Clone(path), value, isText, start, end})
+	if d.tooDeep = d.tooDeep || len(path) > maxDepth; !d.tooDeep && len(path) > 0 {
+		d.leaves = append(d.leaves, leaf{slices.Clone(path), value, isText, start, end})
+	}
 }
 
 func (d *document) parseJSON() error {
 	if len(bytes.TrimSpace(d.text)) == 0 {
 		return nil
+	}
+	if bytes.Count(d.text, []byte("["))+bytes.Count(d.text, []byte("{")) > maxBrackets {
+		return fmt.Errorf("more than %d nested values", maxBrackets)
 	}
 	// A last comment needs its line end.
 	root, err := hujson.Parse(append(d.text, '\n'))
@@ -99,22 +99,6 @@ func (d *document) parseJSON() error {
 	root.Standardize()
 	d.text = root.Pack()[:len(d.text)]
 	return nil
-}
-
-// tooDeep counts brackets, those in strings too.
-func tooDeep(text []byte) bool {
-	depth := 0
-	for _, c := range text {
-		switch c {
-		case '[', '{':
-			if depth++; depth > maxDepth {
-				return true
-			}
-		case ']', '}':
-			depth = max(depth-1, 0)
-		}
-	}
-	return false
 }
 
 func (d *document) addJSON(path []string, node hujson.Value) {
@@ -173,6 +157,19 @@ func (d *document) addTOML(path []string, node *unstable.Node) {
 	}
 }
 
+func (d *document) parseYAML() error {
+	var root yaml.Node
+	if err := yaml.Unmarshal(d.text, &root); err != nil {
+		return syntaxError(err, "YAML")
+	}
+	lines := []int{0}
+	for line := range bytes.Lines(d.text) {
+		lines = append(lines, lines[len(lines)-1]+len(line))
+	}
+	d.addYAML(nil, &root, lines)
+	return nil
+}
+
 func (d *document) addYAML(path []string, node *yaml.Node, lines []int) {
 	for i, child := range node.Content {
 		switch {
@@ -184,18 +181,21 @@ func (d *document) addYAML(path []string, node *yaml.Node, lines []int) {
 			d.addYAML(append(path, node.Content[i-1].Value), child, lines)
 		}
 	}
-	if node.Kind != yaml.ScalarNode {
+	// The parser tells where a value starts, or its anchor does, but not its end.
+	scalar, spelling, start, end := node, node.Value, 0, 0
+	if node.Kind == yaml.AliasNode {
+		scalar, spelling = node.Alias, "*"+spelling
+	}
+	if scalar.Kind != yaml.ScalarNode {
 		return
 	}
-	// The parser tells where a value starts, or its anchor does, but not its end.
-	spelling, start, end := node.Value, 0, 0
 	switch node.Style {
 	case yaml.DoubleQuotedStyle:
 		spelling = `"` + spelling + `"`
 	case yaml.SingleQuotedStyle:
 		spelling = `'` + spelling + `'`
 	}
-	if node.Line < len(lines) {
+	if node.Line < len(lines) && spelling != "" && node.Style&(yaml.LiteralStyle|yaml.FoldedStyle) == 0 {
 		from := lines[node.Line-1]
 		for range node.Column - 1 {
 			_, size := utf8.DecodeRune(d.text[from:lines[node.Line]])
@@ -205,7 +205,7 @@ func (d *document) addYAML(path []string, node *yaml.Node, lines []int) {
 			start, end = from+at, from+at+len(spelling)
 		}
 	}
-	d.add(path, node.Value, node.Tag == "!!str", start, end)
+	d.add(path, scalar.Value, scalar.Tag == "!!str", start, end)
 }
 
 // parseDotenv finds values on one line, as keys and URLs are.

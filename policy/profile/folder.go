@@ -18,9 +18,9 @@ import (
 
 // Limits on what is read from the user's folders for each run.
 const (
-	MaxFile    = 32 << 20
+	maxFile    = 32 << 20
+	maxCopy    = 2 << 20
 	maxEntries = 20000
-	maxBytes   = 256 << 20
 	maxLinks   = 40
 )
 
@@ -51,10 +51,10 @@ type File struct {
 	project, trusted bool
 	writable         bool // it lies where a run can write
 	off              []string
-	included         []string       // the contents of the files that it refers to
-	keys             map[int]*Key   // by index in doc.leaves
-	paths            map[int]string // likewise
-	login            []string       // the settings that make up logins
+	included         []string     // the contents of the files that it refers to
+	keys             map[int]*Key // by index in doc.leaves
+	// login holds the settings that make up logins, and secrets those of keys too.
+	login, secrets []string
 }
 
 // HasKeys reports whether the run's copy of f has a key swapped or withheld.
@@ -172,17 +172,6 @@ func (f *Folder) State() []string {
 	return slices.DeleteFunc(slices.Clone(f.spec.Keep), f.config)
 }
 
-// Links maps the names that are too big to copy to their real paths.
-func (f *Folder) Links() map[string]string {
-	links := map[string]string{}
-	for _, name := range f.entries(f.spec.Link) {
-		if real, err := f.agent.follow(filepath.Join(f.Source, name)); err == nil && !f.agent.private(real) {
-			links[name] = real
-		}
-	}
-	return links
-}
-
 // leftOut reports whether path is named like a file of secrets, or like a
 // backup, which holds earlier keys.
 func leftOut(path string) bool {
@@ -191,34 +180,45 @@ func leftOut(path string) bool {
 		matchName(append(files.Hidden(), "*.bak[.-]*", "*.backup[.-]*"), name))
 }
 
-// Walk calls visit for each file to copy, with its name in the folder. It follows
-// links, as dotfile managers make them.
-func (f *Folder) Walk(visit func(name string, content []byte, mode fs.FileMode) error) error {
-	entries, size := 0, 0
+// Entry is a file for the run's folder.
+type Entry struct {
+	// Name is its path in the folder, and Real the user's own, free of links.
+	Name, Real string
+	// Link is set for a file or folder that is too big to copy, and has no Content.
+	Link    bool
+	Content []byte
+	Mode    fs.FileMode
+}
+
+// Walk calls visit for each file but the settings. It follows links, as dotfile
+// managers make them.
+func (f *Folder) Walk(visit func(Entry) error) error {
+	entries := 0
 	var walk func(name, path string, parents []string) error
 	walk = func(name, path string, parents []string) error {
 		real, err := f.agent.follow(path)
 		if err != nil || slices.Contains(parents, real) || f.agent.private(real) || filepath.Base(name) == ".git" {
 			return nil //nolint:nilerr // A link that leads nowhere is nothing to copy.
 		}
-		if entries++; entries > maxEntries || size > maxBytes {
-			return fmt.Errorf("%q holds over %d files or %d MB to copy for each run: add its big folders to link in the profile",
-				f.Source, maxEntries, maxBytes>>20)
+		if entries++; entries > maxEntries {
+			return fmt.Errorf("it holds over %d files to copy for each run: add its big folders to link in the profile", maxEntries)
 		}
 		info, err := os.Lstat(real)
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		}
-		if info.Mode().IsRegular() && !leftOut(name) && !leftOut(real) {
+		case !info.IsDir() && (!info.Mode().IsRegular() || leftOut(name) || leftOut(real)):
+			return nil
+		case matchName(f.spec.Link, name) || files.Installed(filepath.Base(name)) || filepath.Base(name) == ".venv" || info.Size() > maxCopy:
+			return visit(Entry{Name: name, Real: real, Link: true})
+		case !info.IsDir():
 			content, err := readReal(real)
-			if err != nil {
+			if errors.Is(err, fs.ErrPermission) {
+				return nil
+			} else if err != nil {
 				return err
 			}
-			size += len(content)
-			return visit(name, content, info.Mode().Perm())
-		}
-		if !info.IsDir() {
-			return nil
+			return visit(Entry{Name: name, Real: real, Content: content, Mode: info.Mode().Perm()})
 		}
 		for _, child := range list(real) {
 			if err := walk(filepath.Join(name, child), filepath.Join(real, child), append(parents, real)); err != nil {
@@ -227,8 +227,8 @@ func (f *Folder) Walk(visit func(name string, content []byte, mode fs.FileMode) 
 		}
 		return nil
 	}
-	for _, name := range f.entries(f.spec.Copy) {
-		if !f.has(name) && !matchName(f.spec.Link, name) {
+	for _, name := range f.entries(slices.Concat(f.spec.Copy, f.spec.Link)) {
+		if !f.has(name) {
 			if err := walk(name, filepath.Join(f.Source, name), nil); err != nil {
 				return err
 			}
@@ -298,8 +298,8 @@ func readReal(path string) ([]byte, error) {
 	}
 	file := os.NewFile(uintptr(fd), path)
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > MaxFile {
-		return nil, errors.Join(err, fmt.Errorf("%q is not a regular file of at most %d MB", path, MaxFile>>20))
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxFile {
+		return nil, errors.Join(err, fmt.Errorf("%q is not a regular file of at most %d MB", path, maxFile>>20))
 	}
-	return io.ReadAll(io.LimitReader(file, MaxFile))
+	return io.ReadAll(io.LimitReader(file, maxFile))
 }

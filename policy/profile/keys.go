@@ -20,12 +20,17 @@ func lazy(expr string) func() *regexp.Regexp {
 const secretWords = `(?:key|token|secret|password|passwd|authorization|cookie|credentials?|[_-]pat)`
 
 var (
-	secretName = lazy(`(?i)` + secretWords + `$`)
+	secretName = lazy(`(?i)^[\w$-]*` + secretWords + `$`)
+	publicName = lazy(`(?i)(?:cache|hot|public|sort|use|env)[_-]?key$`)
 	// secretPart finds a key within a value: in a flag, a query or a URL's password.
 	secretPart    = lazy(`(?i)(?:^--?[\w-]*` + secretWords + `=|[?&][\w-]*` + secretWords + `=)([^\s&]+)|://[^\s/:@]*:([^\s/@]+)@`)
 	secretComment = lazy(`(?im)^[ \t]*#+[ \t]*(?:export )?[\w."-]*` + secretWords + `"?[ \t]*[:=][ \t]*\S+[ \t]*\r?$`)
 	authScheme    = lazy(`(?i)^(?:bearer|token) +`)
 )
+
+func looksSecret(name string) bool {
+	return secretName().MatchString(name) && !publicName().MatchString(name)
+}
 
 // Key is a secret that was found in the user's variables or settings.
 type Key struct {
@@ -56,7 +61,8 @@ type scan struct {
 	*Agent
 	owners map[string]*owner
 	rules  []rule
-	logins []string // the settings of every login
+	// logins holds the settings of every login, and secrets those of keys too.
+	logins, secrets []string
 }
 
 // rule gives the settings of one server, or of any if id is "*".
@@ -70,6 +76,7 @@ func (a *Agent) findKeys() error {
 	for kind, servers := range map[string]map[string]server{"model": a.profile.Model, "service": a.profile.Service} {
 		for id, spec := range servers {
 			s.rules, s.logins = append(s.rules, rule{spec, kind, id}), append(s.logins, spec.Login...)
+			s.secrets = slices.Concat(s.secrets, spec.Login, spec.Keys)
 			s.owners[kind+" "+id] = &owner{server: spec, model: kind == "model"}
 		}
 	}
@@ -91,7 +98,7 @@ func (a *Agent) findKeys() error {
 		}
 	}
 	for _, file := range a.files {
-		file.keys, file.paths = map[int]*Key{}, map[int]string{}
+		file.keys, file.login, file.secrets = map[int]*Key{}, s.logins, s.secrets
 		for i := range file.doc.leaves {
 			s.setting(file, i)
 		}
@@ -137,7 +144,6 @@ func (s *scan) claim(file *File, i int) bool {
 	}
 	if owners := s.find(l.path, func(v *server) []string { return v.Login }); len(owners) > 0 {
 		owners[0].used, owners[0].login = true, true
-		file.login = s.logins
 		s.readable(file, cmp.Or(strings.Join(l.path[:len(l.path)-1], "."), "the login"), "a login that is refreshed cannot be swapped")
 		return true
 	}
@@ -149,7 +155,7 @@ func (s *scan) claim(file *File, i int) bool {
 	}
 	// Among headers, only some are keys.
 	if owners := s.find(l.path, func(v *server) []string { return v.Keys }); len(owners) > 0 &&
-		(secretName().MatchString(l.path[len(l.path)-1]) || !strings.HasSuffix(strings.ToLower(l.path[max(len(l.path)-2, 0)]), "headers")) {
+		(looksSecret(l.path[len(l.path)-1]) || !strings.HasSuffix(strings.ToLower(l.path[max(len(l.path)-2, 0)]), "headers")) {
 		s.key(file, i, authScheme().ReplaceAllString(strings.TrimSpace(l.value), ""), owners)
 		return true
 	}
@@ -166,12 +172,12 @@ func (s *scan) setting(file *File, i int) {
 	if s.claim(file, i) || !l.isText {
 		return
 	}
-	name := l.path[max(len(l.path)-1, 0):]
-	if before := file.doc.leaves[max(i-1, 0)]; strings.HasPrefix(before.value, "--") {
-		name = []string{before.value}
+	name := l.path[len(l.path)-1]
+	if before := file.doc.leaves[max(i-1, 0)]; strings.HasPrefix(before.value, "--") && strings.Trim(name, "0123456789") == "" {
+		name = before.value // the flag before it in a command
 	}
-	// A short value under such a name is a word, such as a key on the keyboard.
-	if len(l.value) >= 8 && !strings.HasPrefix(l.value, "/") && slices.ContainsFunc(name, secretName().MatchString) {
+	// A plain "key" is as often one on the keyboard.
+	if looksSecret(name) && !strings.HasPrefix(l.value, "/") && !strings.HasPrefix(l.value, "--") && (name != "key" || len(l.value) >= 16) {
 		s.key(file, i, authScheme().ReplaceAllString(l.value, ""), nil)
 		return
 	}
@@ -184,14 +190,14 @@ func (s *scan) setting(file *File, i int) {
 		s.pass(variable, false)
 	}
 	if _, ok := match(s.profile.Paths, l.path); ok && file.trusted && !file.project {
-		s.addPath(file, i)
+		s.addPath(l.value)
 	}
 }
 
 // pass gives the run a variable, as a key if it looks like one and is not known to be safe.
 func (s *scan) pass(variable string, safe bool) {
 	value, ok := s.environ[variable]
-	if !safe && (secretName().MatchString(variable) || secretPart().MatchString(value)) {
+	if !safe && (looksSecret(variable) || secretPart().MatchString(value)) {
 		s.variableKey(variable, nil)
 	} else if ok {
 		s.passed[variable] = value
@@ -242,6 +248,7 @@ func placeholder(key string) bool {
 	return len(key) < 4 || slices.Contains([]string{
 		"any", "anything", "dummy", "dummykey", "empty", "fake", "llamacpp", "lmstudio", "local", "nokey", "nokeyrequired",
 		"none", "notneeded", "notrequired", "null", "ollama", "placeholder", "public", "test", "unused", "vllm", "xxx",
+		"allow", "deny", "true", "false", // a setting of something with a name like a key's
 	}, word)
 }
 
@@ -315,6 +322,13 @@ func (s *scan) bind() error {
 	for _, key := range s.Keys {
 		s.bindKey(key)
 	}
+	s.Keys = slices.DeleteFunc(s.Keys, func(key *Key) bool {
+		given := len(key.Hosts) == 0 && slices.ContainsFunc(key.Variables, func(name string) bool { return slices.Contains(s.query.Given, name) })
+		if given {
+			s.facts = append(s.facts, Fact{"agent key", key.Name + ": the agent can read it", "--env"})
+		}
+		return given
+	})
 	return nil
 }
 

@@ -2,6 +2,8 @@ package profile
 
 import (
 	"crypto/sha256"
+	"maps"
+	"slices"
 	"strings"
 )
 
@@ -23,14 +25,33 @@ type Logins struct {
 
 // Logins returns nil if the file holds no login.
 func (f *File) Logins() *Logins {
-	if len(f.login) == 0 || f.writable {
-		return nil
-	}
 	l := &Logins{file: f, seen: map[[sha256.Size]byte]bool{}}
 	for _, fields := range l.find(f.doc) {
 		l.seen[sum(f.doc, fields, fields)] = true
 	}
+	if len(l.seen) == 0 || f.writable {
+		return nil
+	}
 	return l
+}
+
+// Limit is the size past which the run's copy of f is not read back.
+func (f *File) Limit() int64 { return int64(2*len(f.doc.text) + 4*maxLoginValue) }
+
+// HasNewLogin reports whether the run's copy of f holds a key or login that f lacks.
+func (f *File) HasNewLogin(copied []byte) bool {
+	doc, err := parse(f.Name, copied)
+	if err != nil {
+		return false
+	}
+	had := map[string]bool{}
+	for _, l := range f.doc.leaves {
+		had[l.name()] = l.isText && l.value != ""
+	}
+	return slices.ContainsFunc(doc.leaves, func(l leaf) bool {
+		_, secret := match(f.secrets, l.path)
+		return secret && l.isText && l.value != "" && !had[l.name()]
+	})
 }
 
 // field is one setting of a login, and its index in a document.
@@ -134,7 +155,5 @@ func carry(from *document, source []field, to *document, target []field, edits m
 			changes[f.index] = next.value
 		}
 	}
-	for index, value := range changes {
-		edits[index] = value
-	}
+	maps.Copy(edits, changes)
 }

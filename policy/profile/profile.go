@@ -68,7 +68,8 @@ type folder struct {
 	// Settings are the files to search for keys. One that starts with "~/"
 	// counts only while Variable is unset.
 	Settings []string
-	// Copy is copied for each run. Link is too big for that, and is read-only.
+	// Copy is copied for each run. Link is too big for that, and is read-only,
+	// as are dependency folders and files over 2 MB.
 	Copy, Link []string
 	// Keep lasts from run to run, although it may match the lists above, unless
 	// the user has it too. A folder's name ends in a slash.

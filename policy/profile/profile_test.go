@@ -3,7 +3,6 @@ package profile
 import (
 	"encoding/json"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -74,8 +73,8 @@ func (u *user) run() inside {
 			u.check(err)
 			in.text[file.Name] = string(text)
 		}
-		u.check(folder.Walk(func(name string, content []byte, _ fs.FileMode) error {
-			in.text[name] = string(swap.Copy(content))
+		u.check(folder.Walk(func(entry Entry) error {
+			in.text[entry.Name] = string(swap.Copy(entry.Content))
 			return nil
 		}))
 	}
@@ -138,7 +137,7 @@ func TestVariablesBecomeStandIns(t *testing.T) {
 func TestOpencodeConfig(t *testing.T) {
 	const config = `{
   // "apiKey": "SECRET-of-old", {file:/etc/hostname}
-  "permission": {"bash": {"z *": "allow", "a *": "deny"}},
+  "permission": {"get_token": "deny", "bash": {"z *": "allow", "a *": "deny"}},
   "provider": {
     "a": {"options": {"baseURL": "https://a.example/v1", "apiKey": "SECRET\/a", "timeout": {env:WAIT}}},
     "b": {"options": {"baseURL": "{env:B_URL}", "apiKey": "{env:B}", "headers": {"X-Title": "title"}}},
@@ -151,7 +150,7 @@ func TestOpencodeConfig(t *testing.T) {
   "mcp": {
     "far": {"url": "https://mcp.example/", "headers": {"Authorization": "Bearer SECRET-mcp"}},
     "near": {"command": ["x", "--api-key", "SECRET-flag", "postgres://u:SECRET-url@db"],
-             "environment": {"A_TOKEN": "{env:NEAR}", "B_TOKEN": "SECRET-literal", "MODE": "{env:MODE}"}},
+             "environment": {"A_TOKEN": "{env:NEAR}", "B_TOKEN": "SECRET", "MODE": "{env:MODE}"}},
   },
 } // end`
 	for name, save := range map[string]func(string) string{
@@ -172,7 +171,7 @@ func TestOpencodeConfig(t *testing.T) {
 			in := u.run()
 			for _, part := range []string{
 				`"z *": "allow", "a *": "deny"`, `"<a.example:443>", "timeout": 5`, `"{env:B}"`, `"title"`, `"<127.0.0.1:9>"`, `"<openrouter.ai>"`,
-				`"say \"\u007benv:B}\""`, `"Bearer <mcp.example:443>"`, "postgres://u:withheld-by-paddock@db", u.Home + "/rules/*.md",
+				`"say \"\u007benv:B}\""`, `"Bearer <mcp.example:443>"`, "postgres://u:withheld-by-paddock@db", `"get_token": "deny"`,
 			} {
 				in.want(t, "opencode.jsonc", part)
 			}
@@ -201,6 +200,7 @@ func TestAutohandFormats(t *testing.T) {
 	for name, config := range map[string]string{
 		"config.json": `{"auth": {"token": "SECRET1"}, "openrouter": {"apiKey": "SECRET2"}, "ollama": {"baseUrl": "http://localhost:11434"}}`,
 		"config.toml": "auth = { token = 'SECRET1' }\n[openrouter] # main\n# apiKey = \"SECRET0\"\napiKey = \"SECRET2\"\n[ollama]\nbaseUrl = \"http://localhost:11434\"\n[sync]\nenabled = true\n",
+		"config.yml":  "mine: &k SECRET-0123456789\nauth: {token: SECRET1}\nopenrouter: {apiKey: *k}\nollama: {baseUrl: 'http://localhost:11434'}",
 		"config.yaml": "auth: {é: é, token: 'SECRET1'}\nopenrouter:\n  apiKey: SECRET2 # main\nollama:\n  baseUrl: http://localhost:11434\n",
 	} {
 		for _, config := range []string{config, bom + strings.ReplaceAll(config, "\n", "\r\n")} {
@@ -299,6 +299,7 @@ func TestBadFilesAreNamedAndNotQuoted(t *testing.T) {
 	for _, c := range []struct{ agent, file, text, want string }{
 		{"opencode", ".config/opencode/opencode.json", "{\n\"apiKey\": SECRET}", "line 2"},
 		{"opencode", ".config/opencode/opencode.json", strings.Repeat("[", 1<<20), "nested"},
+		{"opencode", ".config/opencode/opencode.json", strings.Repeat(`["]",`, 99) + "1" + strings.Repeat("]", 99), "nested"},
 		{"codex", ".codex/config.toml", "\nkey = SECRET", "line 2"},
 		{"autohand", ".autohand/config.yml", "a: b\nkey: SECRET: c", "line 2"},
 		{"autohand", ".autohand/config.yml", "key: *SECRET", "YAML"},

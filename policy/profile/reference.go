@@ -74,8 +74,8 @@ func (s *scan) variables(file *File, l leaf) (names []string) {
 }
 
 // addPath shows the run a file or glob that a setting names outside the agent's folders.
-func (s *scan) addPath(file *File, i int) {
-	value := strings.TrimPrefix(s.substitute(file.doc.leaves[i].value), "file://")
+func (s *scan) addPath(value string) {
+	value = strings.TrimPrefix(s.substitute(value), "file://")
 	if !strings.HasPrefix(value, "/") && !strings.HasPrefix(value, "~/") {
 		return
 	}
@@ -85,8 +85,6 @@ func (s *scan) addPath(file *File, i int) {
 	}
 	matches, _ := filepath.Glob(path)
 	for _, found := range matches {
-		if !s.private(found) && s.allowRead(found) && strings.HasPrefix(value, "~/") {
-			file.paths[i] = path // HOME may be another folder inside
-		}
+		s.allowRead(found)
 	}
 }

@@ -78,7 +78,7 @@ func (s *Swap) Env(current func(name string) string) (map[string]string, error) 
 
 // Settings returns the run's copy of a settings file.
 func (s *Swap) Settings(file *File) ([]byte, error) {
-	values := maps.Clone(file.paths)
+	values := map[int]string{}
 	for i, key := range file.keys {
 		value := file.doc.leaves[i].value
 		at := strings.LastIndex(value, key.Value)

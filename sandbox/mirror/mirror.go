@@ -78,6 +78,9 @@ func (m *Mirror) Link(name string) error {
 
 // Symlink makes name a link to target, as the run sees it.
 func (m *Mirror) Symlink(target, name string) error {
+	if err := m.run.MkdirAll(filepath.Dir(name), 0o700); err != nil {
+		return err
+	}
 	if err := m.run.Symlink(target, name); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
