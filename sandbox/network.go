@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -158,7 +159,7 @@ func (r *run) connectCell(c *cell) error {
 	if err := n.proxy.Listen(r.standIns.Hosts()...); err != nil {
 		return err
 	}
-	trust, err := r.trustEnv()
+	trust, err := r.trustEnv(c)
 	if err != nil {
 		return err
 	}
@@ -192,11 +193,15 @@ func (r *run) connectCell(c *cell) error {
 }
 
 // trustEnv returns the variables that name a cell's certificate authorities.
-func (r *run) trustEnv() ([]string, error) {
-	if n := &r.network; len(r.standIns.Hosts()) > 0 || len(n.metered) > 0 {
-		return n.runTrustEnv()
+func (r *run) trustEnv(c *cell) ([]string, error) {
+	n := &r.network
+	if len(r.standIns.Hosts()) == 0 && len(n.metered) == 0 {
+		return n.userTrustEnv()
 	}
-	return r.network.userTrustEnv()
+	if r.walls == policy.Namespaces && n.trust.System != "" { // for wget and others that heed no variable
+		c.spec.Mounts = append(c.spec.Mounts, walls.Mount{Path: c.followLinks(n.trust.System), From: filepath.Join(r.sharedDir(), "ca.pem")})
+	}
+	return n.runTrustEnv()
 }
 
 func (r *run) shareAuthority() ([]string, error) {

@@ -192,6 +192,9 @@ print("python", web.urlopen(web.Request(sys.argv[1], headers={"Authorization": "
 		if inPass("namespaces") || name != "api.office.test" { // Node 20 knows no proxy variables
 			script, wants = script+"; node get.js "+url, append(wants, "node"+answer)
 		}
+		if inPass("namespaces") {
+			script, wants = script+`; echo bare $(env -i curl -sS -u "me:$KEY" `+url+")", append(wants, "bare hello "+name+" real=true")
+		}
 		o.expect("", script, wants...)
 	}
 	second := serveLocal(t, greetHost)
@@ -274,7 +277,7 @@ func privateRegistry(w http.ResponseWriter, r *http.Request) {
 	case !hasNetKey(r):
 		w.WriteHeader(http.StatusUnauthorized)
 	case r.Method != http.MethodGet:
-		fmt.Fprint(w, `{"ok": true}`)
+		fmt.Fprint(w, "{}")
 	case path == "/tiny":
 		fmt.Fprintf(w, `{"name": "tiny", "dist-tags": {"latest": "1.0.0"},
 			"versions": {"1.0.0": {"name": "tiny", "version": "1.0.0", "dist": {"tarball": "https://%s/tiny.tgz"}}}}`, r.Host)

@@ -50,6 +50,8 @@ var company = map[string]string{
 	".npmrc": "; mirror\nregistry = \"https://npm.test/\"\n@co:registry=http://localhost:4873/ # ours\nprefix=~/.npm-global\n" +
 		"//npm.test/:_authToken=${NPM_TOKEN}\n//localhost:4873/:_auth=" + b64("me:SECRET") + "\n//old.test/:_password=" + b64("SECRET") +
 		"\n//old.test/:keyfile=/key\n_auth=SECRET\n#//gone.test/:_authToken=SECRET\ncafile=/npm.pem\n",
+	"node/bin/node":           "",
+	"node/etc/npmrc":          "registry=https://displaced.test/\nignore-scripts=true\n",
 	".config/pip/pip.conf":    "[global]\nindex_url: https://SECRET@pip.test/simple\n# more\nextra-index-url =\n    https://me:SECRET,x@a.test/\n    https://b.test/\n",
 	".cargo/config.toml":      "[source.crates-io]\nreplace-with = 'my-co'\n[registries.my-co]\nindex = 'sparse+https://cargo.test/i/'\n",
 	".cargo/credentials.toml": "[registry]\ntoken = 'SECRET'\n[registries.my-co]\ntoken = 'Bearer SECRET'\n",
@@ -65,7 +67,7 @@ func TestFind(t *testing.T) {
 			for file, text := range company {
 				write(t, home, map[string]string{file: save(text)})
 			}
-			setup := Find(User{Fixed: filepath.IsAbs, Home: home, Environ: []string{"NPM_TOKEN=SECRET"}, StandIn: standIn})
+			setup := Find(User{Fixed: filepath.IsAbs, Home: home, Environ: []string{"NPM_TOKEN=SECRET", "PATH=" + home + "/node/bin"}, StandIn: standIn})
 			for _, c := range [][2]string{
 				{hosts(setup.Registries), "a.test:443 b.test:443 cargo.test:443 go.test:443 localhost:4873 npm.test:443 old.test:443 pip.test:443 rc.test:443 sum.test:443"},
 				{strings.Join(setup.Env, "\n"), `GOPROXY=https://me:for-go.test@go.test|https://me:for-rc.test@rc.test/go,direct
@@ -80,6 +82,7 @@ CARGO_REGISTRIES_MY_CO_CREDENTIAL_PROVIDER=cargo:token`},
 //npm.test/:_authToken="for-npm.test"
 //old.test/:_password="` + b64("for-old.test") + `"
 @co:registry="http://localhost:4873/"
+ignore-scripts="true"
 registry="https://npm.test/"
 `},
 				{setup.CargoConfig, "[source.\"crates-io\"]\nreplace-with = 'my-co'\n"},

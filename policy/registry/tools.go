@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -47,11 +48,15 @@ func (s *Setup) findNpm() {
 		s.export(name, setting{})
 	}
 	s.replaced["npm"] = s.replaced["npm_config_registry"] || s.replaced["NPM_CONFIG_REGISTRY"]
-	path := cmp.Or(s.getenv("npm_config_userconfig"), s.path("NPM_CONFIG_USERCONFIG", ".npmrc"))
-	values := pairs(s.read(path))
+	values := map[string]setting{}
+	for _, path := range []string{s.npmGlobalConfig(), cmp.Or(s.getenv("npm_config_userconfig"), s.path("NPM_CONFIG_USERCONFIG", ".npmrc"))} {
+		for key, value := range pairs(s.read(path)) {
+			values[key] = setting{value, path}
+		}
+	}
 	var out strings.Builder
 	for _, raw := range slices.Sorted(maps.Keys(values)) {
-		key, value := s.expand(npmValue(raw)), s.expand(npmValue(values[raw]))
+		key, value, path := s.expand(npmValue(raw)), s.expand(npmValue(values[raw].value)), values[raw].source
 		scope, field := "", key
 		if cut := strings.LastIndexByte(key, ':'); cut >= 0 {
 			scope, field = key[:cut], key[cut+1:]
@@ -73,6 +78,19 @@ func (s *Setup) findNpm() {
 		}
 	}
 	s.Npmrc = out.String()
+}
+
+// npmGlobalConfig returns the file beside Node, which npm misses inside, where it has another prefix.
+func (s *Setup) npmGlobalConfig() string {
+	if path := cmp.Or(s.getenv("npm_config_globalconfig"), s.getenv("NPM_CONFIG_GLOBALCONFIG")); path != "" {
+		return path
+	}
+	for _, dir := range filepath.SplitList(s.getenv("PATH")) {
+		if _, err := os.Stat(filepath.Join(dir, "node")); err == nil {
+			return filepath.Join(dir, "../etc/npmrc")
+		}
+	}
+	return ""
 }
 
 // npmLogin returns the value that the run gets for the key //HOST/PATH/:field.
