@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -62,7 +61,7 @@ func (r *run) startNetwork() error {
 	n.userTrustEnv = sync.OnceValues(func() ([]string, error) { return r.shareBundles("user-ca", nil) })
 	n.proxy = egress.New(egress.Config{
 		Inside: r.net, Net: r.plan.Net, StandIns: &r.standIns, Record: r.record.Add, Miss: r.learnHosts,
-		Metered: n.metered, Meter: r.countRequest, Chain: http.ProxyFromEnvironment, Roots: sync.OnceValue(n.trust.Roots),
+		Metered: n.metered, Meter: r.countRequest, Chain: egress.UserProxy(), Roots: sync.OnceValue(n.trust.Roots),
 	})
 	r.atEnd(func() error {
 		n.proxy.Close()

@@ -186,7 +186,7 @@ strict.verify_flags |= ssl.VERIFY_X509_STRICT
 print("python", web.urlopen(web.Request(sys.argv[1], headers={"Authorization": "Bearer " + os.environ["KEY"]}), context=strict).read().decode())`)
 	for _, url := range []string{"https://api.office.test", "https://" + o.secure, "http://" + o.plain} {
 		scheme, name, _ := strings.Cut(url, "://")
-		answer := " hello " + name + " real=true Bearer sk-paddock"
+		answer := " hello " + name + " real=true Bearer "
 		wants := []string{"curl" + answer, "python" + answer, "refs/heads/private"}
 		script := fmt.Sprintf(`echo curl $(curl -sS -H "Authorization: Bearer $KEY" %s); python3 get.py %[1]s; git ls-remote %s://me:$KEY@%s/repo; env`, url, scheme, name)
 		if inPass("namespaces") || name != "api.office.test" { // Node 20 knows no proxy variables

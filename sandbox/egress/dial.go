@@ -12,11 +12,13 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"golang.org/x/net/http/httpproxy"
 	"golang.org/x/net/proxy"
 
 	"paddock/policy/host"
@@ -129,15 +131,19 @@ func (p *Proxy) dial(ctx context.Context, to host.Addr) (net.Conn, error) {
 	return nil, err
 }
 
+// UserProxy reads the launcher's proxy variables, for [Config.Chain].
+func UserProxy() func(*url.URL) (*url.URL, error) {
+	config, all := httpproxy.FromEnvironment(), cmp.Or(os.Getenv("ALL_PROXY"), os.Getenv("all_proxy"))
+	config.HTTPProxy, config.HTTPSProxy = cmp.Or(config.HTTPProxy, all), cmp.Or(config.HTTPSProxy, all)
+	return config.ProxyFunc()
+}
+
 // chain returns the user's own proxy for a host, if they have one. That proxy
 // does the resolving, so the guard goes by what this machine finds, if anything.
 func (p *Proxy) chain(ctx context.Context, scheme string, to host.Addr) (*url.URL, error) {
-	via, err := p.config.Chain(&http.Request{URL: &url.URL{Scheme: scheme, Host: to.String()}})
-	if err != nil {
-		return nil, errors.New("the user's proxy variable is not a valid URL") // the cause would quote its password
-	}
+	via, err := p.config.Chain(&url.URL{Scheme: scheme, Host: to.String()})
 	if via == nil || p.reach(to) == private {
-		return via, nil
+		return via, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, chainLookup)
 	defer cancel()
@@ -221,7 +227,8 @@ func (p *Proxy) newTransports() transports {
 		return p.dial(ctx, to)
 	}
 	chained := direct.Clone()
-	chained.Proxy, chained.DialContext = p.config.Chain, p.dialTCP
+	chained.DialContext = p.dialTCP
+	chained.Proxy = func(request *http.Request) (*url.URL, error) { return p.config.Chain(request.URL) }
 	context.AfterFunc(p.ctx, func() { direct.CloseIdleConnections(); chained.CloseIdleConnections() })
 	return transports{direct, chained}
 }

@@ -18,7 +18,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -55,8 +54,8 @@ type Config struct {
 	// Meter is called before each request to a Metered host. An error refuses it.
 	Metered []host.Pattern
 	Meter   func() error
-	// Chain names the user's own proxy for a request, as [http.ProxyFromEnvironment] does.
-	Chain func(*http.Request) (*url.URL, error)
+	// Chain names the user's own proxy for a URL, or nil.
+	Chain func(*url.URL) (*url.URL, error)
 	// Roots returns the authorities that a server's certificate must lead to.
 	Roots func() *x509.CertPool
 }

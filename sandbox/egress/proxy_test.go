@@ -12,7 +12,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"net/url"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -198,7 +197,12 @@ func TestPublish(t *testing.T) {
 }
 
 func TestChain(t *testing.T) {
-	r := newRig(t, func(c *Config) { c.Chain = http.ProxyURL(must(url.Parse("http://me:pw@192.0.2.1:3128"))) }, "ssh.test", "api.test", "*.wild.test")
+	for _, name := range []string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"} {
+		t.Setenv(name, "")
+		t.Setenv(strings.ToLower(name), "")
+	}
+	t.Setenv("ALL_PROXY", "me:pw@192.0.2.1:3128")
+	r := newRig(t, func(c *Config) { c.Chain = UserProxy() }, "ssh.test", "api.test", "*.wild.test")
 	api := strings.TrimPrefix(r.serve("https://api.test", keyServer), "https://")
 	r.dns["in.wild.test"] = []netip.Addr{netip.MustParseAddr("10.0.0.1")}
 	r.serveTCP("192.0.2.1:3128", func(c *net.TCPConn) {

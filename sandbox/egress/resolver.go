@@ -100,7 +100,7 @@ func (r *resolver) answer(query []byte) ([]byte, error) {
 			Header: dnsmessage.ResourceHeader{Name: question.Name, Class: dnsmessage.ClassINET, TTL: answerTTL},
 			Body:   &dnsmessage.AResource{A: r.address(to.Name).As4()},
 		}}
-	case isA || !r.reaches(to, public): // one refusal in the record is enough
+	case isA || question.Type == dnsmessage.TypeAAAA && !r.reaches(to, public): // one refusal in the record is enough
 		reply.RCode = dnsmessage.RCodeNameError
 	}
 	return reply.Pack()

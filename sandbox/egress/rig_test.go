@@ -90,7 +90,7 @@ func newRig(t testing.TB, change func(*Config), listed ...string) *rig {
 	r.world = must(newAuthority())
 	config := Config{
 		Inside: r.inside, Net: policy.NetList, StandIns: &vault.StandIns{}, Miss: func(host.Addr) {},
-		Chain: func(*http.Request) (*url.URL, error) { return nil, nil },
+		Chain: func(*url.URL) (*url.URL, error) { return nil, nil },
 		Roots: func() *x509.CertPool { return pool(r.world) },
 		Record: func(event record.Event) {
 			r.lock.Lock()
