@@ -25,6 +25,10 @@ func (r *run) mediate() error {
 		r.net = config.Network
 	}
 	r.everyCell(func(c *cell) error {
+		if r.walls == policy.Landlock { // these look in /tmp, whatever TMPDIR says
+			c.spec.Setenv("TMUX_TMPDIR", c.tmp)
+			c.spec.Setenv("TMPPREFIX", c.tmp+"/zsh")
+		}
 		m := mediate.New(config)
 		for _, trap := range m.Traps() {
 			c.trap(trap.Handle, trap.Rules...)

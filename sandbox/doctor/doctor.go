@@ -27,7 +27,7 @@ import (
 type Report struct {
 	Kernel string `json:"kernel"`
 	// Walls are those that a run gets by default. They are empty if none can start.
-	Walls    policy.Walls `json:"walls"`
+	Walls    policy.Walls `json:"walls,omitempty"`
 	Checks   []Check      `json:"checks"`
 	Promises []Check      `json:"promises"`
 }

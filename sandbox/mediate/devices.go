@@ -1,6 +1,7 @@
 package mediate
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,12 +19,13 @@ func (m *Mediator) deviceTraps() []Trap {
 	traps := []Trap{m.trap(m.openPeer, seccomp.Notify.On(unix.SYS_IOCTL, seccomp.Is(1, unix.TIOCGPTPEER)))}
 	for _, open := range openCalls() {
 		// To hold every open would slow all work. These flags are those of
-		// shm_open, sem_open and mkstemp, and the ones that terminals get.
+		// shm_open, sem_open and mkstemp, of terminals, and of a shell's "> /dev/stderr".
 		flags := open.path + 1
 		traps = append(traps, m.trap(m.open(open.path),
 			seccomp.Notify.On(open.call, masked(flags, unix.O_ACCMODE|unix.O_TRUNC, unix.O_RDWR)),
 			seccomp.Notify.On(open.call, masked(flags, unix.O_ACCMODE|shmOpen, unix.O_RDWR|shmOpen)),
 			seccomp.Notify.On(open.call, masked(flags, unix.O_ACCMODE|unix.O_DIRECTORY|unix.O_PATH|unix.O_NOCTTY|shmOpen, shmOpen)),
+			seccomp.Notify.On(open.call, masked(flags, unix.O_ACCMODE|unix.O_CREAT|unix.O_EXCL|unix.O_NOCTTY|shmOpen, unix.O_WRONLY|unix.O_CREAT)),
 		))
 	}
 	link, unlink, when := nameCalls()
@@ -37,10 +39,10 @@ func (m *Mediator) open(pathAt uint32) handler {
 	return func(r *notify.Request) (int, error) {
 		path, _ := r.Path(r.Args[pathAt])
 		flags, mode := integer(r.Args[pathAt+1]), uint32(r.Args[pathAt+2])
-		if number, ok := strings.CutPrefix(path, "/dev/pts/"); ok {
-			if index, err := strconv.Atoi(number); err == nil {
-				return m.openTerminal(r, index, flags)
-			}
+		if index, ok := terminalAt(r, path); ok {
+			return m.openTerminal(r, index, flags)
+		} else if flags&unix.O_RDWR == 0 && flags&unix.O_NOFOLLOW == 0 {
+			return 0, proceed // what was written so could not be read back
 		}
 		return m.inShared(path, func(dir int, name string) error {
 			// O_NONBLOCK means nothing to a plain file, and the sandbox could put a FIFO here.
@@ -90,6 +92,20 @@ func sharedName(path string) string {
 		return ""
 	}
 	return ".shm." + name
+}
+
+// terminalAt returns the number of the terminal that path leads to.
+func terminalAt(r *notify.Request, path string) (int, bool) {
+	if !slices.ContainsFunc([]string{"/dev/pts/", "/dev/std", "/dev/fd/", "/proc/"}, func(start string) bool { return strings.HasPrefix(path, start) }) {
+		return 0, false
+	}
+	file, err := r.Open(unix.AT_FDCWD, path, true)
+	if err != nil {
+		return 0, false
+	}
+	defer unix.Close(file)
+	index, err := strconv.Atoi(strings.TrimPrefix(nameOf(file), "/dev/pts/"))
+	return index, err == nil
 }
 
 func (m *Mediator) openPeer(r *notify.Request) (int, error) {

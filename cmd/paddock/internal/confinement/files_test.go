@@ -240,10 +240,11 @@ func newTerminal(*world) error {
 	must(unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0))
 	byName := open(fmt.Sprint("/dev/pts/", get(unix.IoctlGetUint32(master, unix.TIOCGPTN))), unix.O_RDWR|unix.O_NOCTTY)
 	byMaster := get(call(unix.SYS_IOCTL, master, unix.TIOCGPTPEER, unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC))
-	for _, fd := range []int{byName, byMaster} {
+	redirected := get(unix.Open(fmt.Sprint("/proc/self/fd/", byName), unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC, 0o666))
+	for _, fd := range []int{byName, byMaster, redirected} {
 		get(unix.IoctlGetTermios(fd, unix.TCGETS))
 		get(unix.Write(fd, []byte("x")))
 		defer unix.Close(fd)
 	}
-	return errOf(io.ReadFull(os.NewFile(uintptr(get(unix.Dup(master))), ""), make([]byte, 2)))
+	return errOf(io.ReadFull(os.NewFile(uintptr(get(unix.Dup(master))), ""), make([]byte, 3)))
 }

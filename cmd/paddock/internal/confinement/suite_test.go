@@ -142,6 +142,14 @@ func expect[T comparable](got, want T) error {
 	return nil
 }
 
+func users() map[string]int {
+	const nobody = 65534
+	if os.Geteuid() == 0 {
+		return map[string]int{"root": 0, "user": nobody}
+	}
+	return map[string]int{"user": os.Geteuid()}
+}
+
 // setting is one way to run Paddock.
 type setting struct {
 	machine restricted.Kind
@@ -150,12 +158,8 @@ type setting struct {
 }
 
 func each(t *testing.T, kind restricted.Kind, walls []string, test func(*testing.T, setting)) {
-	users := map[string]int{"user": os.Geteuid()}
-	if os.Geteuid() == 0 {
-		users = map[string]int{"root": 0, "user": restricted.Nobody}
-	}
 	for _, wall := range walls {
-		for name, user := range users {
+		for name, user := range users() {
 			t.Run(wall+"/"+name, func(t *testing.T) { test(t, setting{kind, wall, user}) })
 		}
 	}

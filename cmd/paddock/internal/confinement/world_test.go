@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -55,7 +56,7 @@ func newWorld(t testing.TB, s setting) *world {
 	w.serve(root)
 	must(filepath.WalkDir(root, func(path string, _ fs.DirEntry, _ error) error { return os.Lchown(path, s.user, -1) }))
 
-	victim := restricted.Command(t, restricted.Plain, s.user, bin+"/probe", "wait")
+	victim := asUser(s.user, bin+"/probe", "wait")
 	victim.SysProcAttr.Setpgid = true
 	stdin, stdout := get(victim.StdinPipe()), get(victim.StdoutPipe())
 	must(victim.Start())
@@ -154,8 +155,17 @@ func (w *world) probe() []string {
 	return []string{bin + "/probe", "table", string(get(json.Marshal(w)))}
 }
 
+func asUser(user int, argv ...string) *exec.Cmd {
+	cmd := exec.Command(argv[0], argv[1:]...)
+	if cmd.SysProcAttr = new(syscall.SysProcAttr); user != os.Geteuid() {
+		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(user), Gid: uint32(user)}
+	}
+	return cmd
+}
+
 func (w *world) command(argv ...string) *exec.Cmd {
-	cmd := restricted.Command(w.t, w.machine, w.user, argv...)
+	cmd := asUser(w.user, argv...)
+	must(restricted.Wrap(cmd, w.machine))
 	cmd.Dir, cmd.Env = w.Project, []string{"HOME=" + w.Home, "PATH=/usr/bin:/bin"}
 	return cmd
 }

@@ -1,6 +1,7 @@
 // Package restricted runs a test's command as if on a more restricted machine.
 //
-//	cmd := restricted.Command(t, restricted.Docker, uid, paddock, "true")
+//	cmd := exec.Command("paddock", "true")
+//	err := restricted.Wrap(cmd, restricted.Docker)
 //
 // The test binary starts again, restricts itself and becomes the command.
 // Importing the package is enough to serve that.
@@ -18,7 +19,6 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"testing"
 	"unsafe"
 
 	docker "github.com/moby/profiles/seccomp"
@@ -42,26 +42,23 @@ const (
 	Neither       Kind = "neither" // no Landlock and no user namespaces
 )
 
-// Nobody is the user that tests become, to run without privilege.
-const Nobody = 65534
-
 const name = "paddock-test-machine"
 
 type restriction struct {
 	Kind  Kind
-	User  int
 	Rules []seccomp.Rule
 }
 
-// Command returns a command that runs argv, whose first word is a path, as a user.
-func Command(t testing.TB, kind Kind, user int, argv ...string) *exec.Cmd {
-	t.Helper()
-	r := restriction{Kind: kind, User: user}
+// Wrap makes cmd run on a kind of machine. Docker and Neither need the go command.
+func Wrap(cmd *exec.Cmd, kind Kind) (err error) {
+	r := restriction{Kind: kind}
 	noLandlock := seccomp.Errno(unix.ENOSYS).On(unix.SYS_LANDLOCK_CREATE_RULESET)
-	attr := &syscall.SysProcAttr{}
-	switch kind {
+	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
+	switch attr := cmd.SysProcAttr; kind {
+	case Plain:
+		return nil
 	case Docker:
-		r.Rules = dockerRules(t)
+		r.Rules, err = dockerRules()
 	case Ubuntu:
 		r.Rules = []seccomp.Rule{seccomp.Errno(unix.EACCES).On(unix.SYS_MOUNT)}
 	case ListenerTaken:
@@ -69,20 +66,19 @@ func Command(t testing.TB, kind Kind, user int, argv ...string) *exec.Cmd {
 	case NoLandlock:
 		r.Rules = []seccomp.Rule{noLandlock}
 	case Neither:
-		r.Rules = append([]seccomp.Rule{noLandlock}, dockerRules(t)...)
+		r.Rules, err = dockerRules()
+		r.Rules = append(r.Rules, noLandlock)
 	case MaskedProc:
-		if attr.Cloneflags = unix.CLONE_NEWNS; os.Geteuid() != 0 {
+		attr.Cloneflags, attr.AmbientCaps = unix.CLONE_NEWNS, []uintptr{unix.CAP_SYS_ADMIN}
+		if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
 			attr.Cloneflags |= unix.CLONE_NEWUSER
-			attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: user, HostID: user, Size: 1}}
-			attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}}
-			attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN}
+			attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
+			attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
 		}
 	}
-	encoded, err := json.Marshal(r)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return &exec.Cmd{Path: "/proc/self/exe", Args: append([]string{name, string(encoded)}, argv...), SysProcAttr: attr}
+	encoded, failed := json.Marshal(r)
+	cmd.Path, cmd.Args = "/proc/self/exe", append([]string{name, string(encoded), cmd.Path}, cmd.Args...)
+	return cmp.Or(err, failed)
 }
 
 func init() {
@@ -96,7 +92,7 @@ func init() {
 		err = r.apply()
 	}
 	if err == nil {
-		err = syscall.Exec(os.Args[2], os.Args[2:], os.Environ())
+		err = syscall.Exec(os.Args[2], os.Args[3:], os.Environ())
 	}
 	fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
 	os.Exit(99)
@@ -106,9 +102,6 @@ func (r restriction) apply() (err error) {
 	if r.Kind == MaskedProc {
 		err = cmp.Or(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""), unix.Mount("/dev/null", "/proc/uptime", "", unix.MS_BIND, ""),
 			unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0))
-	}
-	if r.User != os.Geteuid() {
-		err = cmp.Or(err, syscall.Setgroups(nil), syscall.Setgid(r.User), syscall.Setuid(r.User))
 	}
 	if r.Kind == Docker || r.Kind == Neither {
 		for capability := uintptr(0); unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0) == nil; {
@@ -139,12 +132,12 @@ func (r restriction) apply() (err error) {
 }
 
 // dockerRules translates the profile that a container with no capabilities gets.
-func dockerRules(t testing.TB) []seccomp.Rule {
+func dockerRules() ([]seccomp.Rule, error) {
 	profile, err := docker.GetDefaultProfile(&specs.Spec{Process: &specs.Process{Capabilities: &specs.LinuxCapabilities{}}})
-	if err != nil {
-		t.Fatal(err)
+	numbers, failed := callNumbers()
+	if err := cmp.Or(err, failed); err != nil {
+		return nil, err
 	}
-	numbers := callNumbers(t)
 	var rules []seccomp.Rule
 	free := map[uint32]bool{} // allowed whatever the arguments
 	for _, entry := range profile.Syscalls {
@@ -161,7 +154,11 @@ func dockerRules(t testing.TB) []seccomp.Rule {
 			case len(entry.Args) == 0:
 				rules = append(rules, action.On(call))
 			default:
-				for _, test := range alternatives(t, entry.Args) {
+				tests := alternatives(entry.Args)
+				if tests == nil {
+					return nil, fmt.Errorf("cannot translate Docker's condition %+v", entry.Args)
+				}
+				for _, test := range tests {
 					rules = append(rules, action.On(call, test))
 				}
 			}
@@ -172,11 +169,11 @@ func dockerRules(t testing.TB) []seccomp.Rule {
 			rules = append(rules, seccomp.Errno(unix.Errno(*profile.DefaultErrnoRet)).On(call))
 		}
 	}
-	return rules
+	return rules, nil
 }
 
 // alternatives returns tests of which one holds if the condition does.
-func alternatives(t testing.TB, args []specs.LinuxSeccompArg) (tests []seccomp.Test) {
+func alternatives(args []specs.LinuxSeccompArg) (tests []seccomp.Test) {
 	index, value := uint32(args[0].Index), uint32(args[0].Value)
 	switch op := args[0].Op; {
 	case len(args) == 1 && op == specs.OpEqualTo:
@@ -187,26 +184,24 @@ func alternatives(t testing.TB, args []specs.LinuxSeccompArg) (tests []seccomp.T
 		for below := range value {
 			tests = append(tests, seccomp.Is(index, below))
 		}
-	default:
-		t.Fatalf("cannot translate the condition %+v of Docker's profile", args)
 	}
 	return tests
 }
 
 // callNumbers reads the numbers of the system calls from the source of x/sys.
-func callNumbers(t testing.TB) map[string]uint32 {
+func callNumbers() (map[string]uint32, error) {
 	dir, err := exec.Command("go", "list", "-f", "{{.Dir}}", "golang.org/x/sys/unix").Output()
 	if err != nil {
-		t.Fatal(err)
+		return nil, err
 	}
 	source, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(dir)), "zsysnum_linux_"+runtime.GOARCH+".go"))
 	if err != nil {
-		t.Fatal(err)
+		return nil, err
 	}
 	numbers := map[string]uint32{}
 	for _, match := range regexp.MustCompile(`SYS_(\w+) += (\d+)`).FindAllStringSubmatch(string(source), -1) {
 		number, _ := strconv.Atoi(match[2])
 		numbers[strings.ToLower(match[1])] = uint32(number)
 	}
-	return numbers
+	return numbers, nil
 }
