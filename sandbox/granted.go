@@ -33,8 +33,8 @@ type granted struct {
 	use vault.Use
 	// dir is the host's folder for the cell's home, tmp and private files.
 	dir string
-	// layered is set if the cell's writes to the folders are thrown away.
-	layered  bool
+	// folders is the cell's access to the writable folders.
+	folders  walls.Access
 	redactor *vault.Redactor
 }
 
@@ -157,21 +157,24 @@ func (g *granted) buildCell() (err error) {
 	if err := errors.Join(os.Mkdir(g.home, 0o700), os.Mkdir(g.tmp, 0o700)); err != nil {
 		return err
 	}
-	access := walls.Write
+	g.folders = walls.Write
 	if slices.ContainsFunc(g.use.Secrets, func(s vault.Secret) bool { return s.Real() && !s.Writes }) {
-		access, g.layered = walls.Private, g.walls == policy.Namespaces
+		g.folders = walls.Private
 	}
-	g.furnish(g.cell, access)
+	g.furnish(g.cell, g.folders)
 	at := slices.IndexFunc(g.spec.Mounts, func(m walls.Mount) bool { return m.Path == "/tmp" })
 	g.spec.Mounts[at] = walls.Mount{Path: "/tmp", From: g.main.tmp, Access: walls.Private, Own: true}
 	if g.walls == policy.Namespaces {
 		g.spec.Setenv("TMPDIR", "/var/tmp") // which holds nothing of the agent's
 	}
-	if g.layered {
+	if g.layered() {
 		g.whenBuilt(g.followEdits)
 	}
 	return nil
 }
+
+// layered reports whether the cell's writes to the folders are thrown away.
+func (g *granted) layered() bool { return g.folders == walls.Private && g.walls == policy.Namespaces }
 
 // private makes a folder that this cell alone can read, and returns its paths on
 // the host and inside.
@@ -291,6 +294,8 @@ func (g *granted) attend(ctx context.Context, call *broker.Call) (int, error) {
 		return StatusDenied, fmt.Errorf("run %s: %w", text.Quote(g.use.Argv[0]), err)
 	case status.Signaled():
 		return 128 + int(status.Signal()), nil
+	case status.ExitStatus() != 0 && g.folders == walls.Private && !g.layered():
+		g.notice(fmt.Sprintf("%s failed, and under landlock walls could not write the folders; if it needs to, grant its secrets with --writes", text.Quote(g.use.Argv[0])))
 	}
 	return status.ExitStatus(), nil
 }

@@ -42,7 +42,7 @@ func (g *granted) showPinned() error {
 		return err
 	}
 	path := inside + name
-	if inView && g.layered {
+	if inView && g.layered() {
 		path = g.use.Pin.Path
 		g.spec.Mounts = append(g.spec.Mounts, walls.Mount{Path: path, From: host + name})
 		g.whenBuilt(g.checkLayer)

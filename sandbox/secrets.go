@@ -122,12 +122,8 @@ func (r *run) listSecrets() ([]vault.Secret, error) {
 // secretValue tells the user, after the run, why a value could not be had.
 func (r *run) secretValue(ctx context.Context, secret vault.Secret) (string, error) {
 	value, err := r.secrets.store.Value(ctx, secret, r.plan)
-	if err != nil && ctx.Err() == nil {
-		line := err.Error()
-		if failure, ok := errors.AsType[*vault.FetchError](err); ok && failure.Stderr != "" {
-			line += ": " + failure.Stderr
-		}
-		r.notice(text.Escape(line))
+	if refusal, ok := errors.AsType[*policy.Refusal](err); ok && ctx.Err() == nil {
+		r.notice(text.Escape(fmt.Sprintf("%v; %s", err, refusal.Hint)))
 	}
 	return value, err
 }

@@ -1,13 +1,13 @@
 package vault
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -44,7 +44,7 @@ func FindPins(rules []string, dir string, folders []string) ([]Pin, error) {
 		words := pattern.Literals()
 		for i, word := range words {
 			if i == 0 && !strings.Contains(word, "/") {
-				word, _ = exec.LookPath(word)
+				word = onlyInside(word, dir, inside)
 			}
 			path, err := filepath.EvalSymlinks(absolute(dir, Expand(word)))
 			if stat, _ := os.Stat(path); err == nil && stat != nil && stat.Mode().IsRegular() && inside(path) {
@@ -67,6 +67,19 @@ func FindPins(rules []string, dir string, folders []string) ([]Pin, error) {
 		}
 	}
 	return pins, nil
+}
+
+// onlyInside returns the first program of that name on PATH, unless there is one
+// outside the folders too: a run may have planted the other.
+func onlyInside(name, dir string, inside func(string) bool) (first string) {
+	for _, each := range filepath.SplitList(os.Getenv("PATH")) {
+		path, err := filepath.EvalSymlinks(filepath.Join(absolute(dir, each), name))
+		if err == nil && !inside(path) {
+			return ""
+		}
+		first = cmp.Or(first, path)
+	}
+	return first
 }
 
 const maxPinned = 1 << 30

@@ -19,7 +19,6 @@ import (
 const fetchTimeout = 2 * time.Minute
 
 // Value returns the secret's value for a run of plan, from wherever it is kept.
-// What a failing command said is in a [FetchError], which is not for the agent.
 func (s *Store) Value(ctx context.Context, secret Secret, plan *policy.Plan) (string, error) {
 	if secret.From == FromEnv {
 		if value := os.Getenv(secret.Name); value != "" {
@@ -34,28 +33,22 @@ func (s *Store) Value(ctx context.Context, secret Secret, plan *policy.Plan) (st
 	if err != nil || secret.From != FromCommand {
 		return stored, err
 	}
-	if err := CheckCommand(stored, plan); err != nil {
-		return "", fmt.Errorf("the command that fetches %s names a file that a run can write", secret.Name)
+	if CheckCommand(stored, plan) != nil { // its message quotes the command
+		return "", &policy.Refusal{
+			Err:  fmt.Errorf("the command that fetches %s names a file that a run can write", secret.Name),
+			Hint: "the user can move that file out of the folders, and set the secret again",
+		}
 	}
-	value, said, err := fetch(ctx, stored, plan)
+	value, err := s.fetch(ctx, stored, plan)
 	if entry := (Entry{secret, TrimValue(value, secret.AsFile)}); err == nil && entry.Value == "" {
 		err = errors.New("it printed nothing")
 	} else if err == nil {
 		return entry.Value, entry.check()
 	}
-	return "", &FetchError{secret.Name, err, said}
-}
-
-// FetchError is the failure of a secret's command.
-type FetchError struct {
-	Name string
-	Err  error
-	// Stderr is the start of what the command said. It may show a secret.
-	Stderr string
-}
-
-func (e *FetchError) Error() string {
-	return fmt.Sprintf("the command that fetches %s failed: %v", e.Name, e.Err)
+	return "", &policy.Refusal{
+		Err:  fmt.Errorf("the command that fetches %s failed: %w", secret.Name, err),
+		Hint: "the user can see why with: paddock vault get " + secret.Reference() + " >/dev/null",
+	}
 }
 
 // TrimValue drops the line ending that echo, an editor or a password manager
@@ -108,14 +101,14 @@ func SteadyEnv(env []string, writable []policy.Item, steady func(path string) bo
 }
 
 // fetch runs command outside the sandbox, away from the project and the terminal.
-func fetch(ctx context.Context, command string, plan *policy.Plan) (value, said string, err error) {
+func (s *Store) fetch(ctx context.Context, command string, plan *policy.Plan) (value string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", command)
 	cmd.Dir = plan.Dirs.Home
 	cmd.Env = append(SteadyEnv(os.Environ(), plan.RW, plan.Fixed), "PWD="+cmd.Dir)
-	stdout, stderr := &capped{room: MaxValue + 1}, &capped{room: 400}
-	cmd.Stdout, cmd.Stderr = stdout, stderr
+	var stdout capped
+	cmd.Stdout, cmd.Stderr = &stdout, s.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	// An agent that it starts, such as gpg's, may keep the pipes open.
@@ -125,16 +118,13 @@ func fetch(ctx context.Context, command string, plan *policy.Plan) (value, said 
 	} else if err != nil && ctx.Err() != nil {
 		err = errors.New("it gave no answer in time")
 	}
-	return stdout.text.String(), strings.TrimSpace(stderr.text.String()), err
+	return stdout.text.String(), err
 }
 
-// capped keeps the start of what is written to it.
-type capped struct {
-	text strings.Builder
-	room int
-}
+// capped keeps enough of what is written to it to tell that a value is too long.
+type capped struct{ text strings.Builder }
 
 func (c *capped) Write(data []byte) (int, error) {
-	c.text.Write(data[:min(len(data), c.room-c.text.Len())])
+	c.text.Write(data[:min(len(data), 2*MaxValue-c.text.Len())])
 	return len(data), nil
 }

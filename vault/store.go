@@ -14,6 +14,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -37,6 +38,8 @@ const MaxValue = 127 << 10
 type Store struct {
 	// Passphrase, if set, is called when a value is wanted and the key has one.
 	Passphrase func() (string, error)
+	// Stderr, if set, gets what a secret's command says, which may show a secret.
+	Stderr io.Writer
 
 	dir, thread string
 	mutex       sync.Mutex

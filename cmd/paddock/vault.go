@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -146,11 +147,7 @@ func (c *vaultCall) set() error {
 	entry := vault.Entry{Secret: secret, Value: c.command}
 	if c.command != "" {
 		entry.From = vault.FromCommand
-		plan := &policy.Plan{Dirs: c.dirs}
-		for _, folder := range c.thread.Folders {
-			plan.RW = append(plan.RW, policy.Item{Value: folder})
-		}
-		err = vault.CheckCommand(c.command, plan)
+		err = vault.CheckCommand(c.command, c.plan())
 	} else {
 		entry.Value, err = readValue(secret)
 	}
@@ -158,6 +155,15 @@ func (c *vaultCall) set() error {
 		return err
 	}
 	return c.put(entry)
+}
+
+// plan says only which folders a run of the thread would write.
+func (c *vaultCall) plan() *policy.Plan {
+	plan := &policy.Plan{Dirs: c.dirs}
+	for _, folder := range c.thread.Folders {
+		plan.RW = append(plan.RW, policy.Item{Value: folder})
+	}
+	return plan
 }
 
 func readValue(secret vault.Secret) (value string, err error) {
@@ -311,13 +317,12 @@ func (c *vaultCall) get() error {
 	if err != nil {
 		return err
 	}
-	value, err := c.store.Stored(secrets[0])
-	switch {
-	case err != nil:
+	c.store.Stderr = os.Stderr
+	value, err := c.store.Value(context.Background(), secrets[0], c.plan())
+	if err != nil {
 		return err
-	case secrets[0].From == vault.FromCommand:
-		return fmt.Errorf("%s has no stored value: it is fetched with %s", secrets[0].Name, text.Quote(value))
-	case !secrets[0].AsFile:
+	}
+	if !secrets[0].AsFile {
 		value += "\n"
 	}
 	_, err = fmt.Print(value)
