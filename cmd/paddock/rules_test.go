@@ -1,16 +1,18 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
-	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"paddock/cmd/paddock/internal/mockmodel"
-	"paddock/cmd/paddock/internal/restricted"
+	"paddock/sandbox/seccomp"
 )
 
 const denyRmInOpencode = `"permission": {"bash": {"rm *": "deny"}},`
@@ -95,15 +97,23 @@ os.write(full, bytes(65536))
 refused(full)
 print("done")
 `)
-	for _, kind := range []restricted.Kind{restricted.Plain, restricted.Docker} {
-		cmd := restricted.Command(t, kind, os.Getuid(), binary, "--deny", "touch *", "python3", "probe.py")
-		cmd.Dir, cmd.Env = m.project, append(cmd.Env, m.env...)
-		var stderr bytes.Buffer
-		cmd.Stderr = &stderr
-		if out, err := cmd.Output(); err != nil || string(out) != "done\n" || m.exists("x") || m.read("kept") != "kept\n" {
-			t.Errorf("%s: %v\n%s%s", kind, err, out, &stderr)
+	probe := func(machine string) {
+		if o := m.try("paddock", "--deny", "touch *", "python3", "probe.py"); o.stdout != "done\n" || m.exists("x") || m.read("kept") != "kept\n" {
+			t.Errorf("%s: %+v", machine, o)
 		}
 	}
+	probe("a plain machine")
+
+	runtime.LockOSThread() // for good: the filter ends with this test's thread
+	filter := seccomp.Compile([]seccomp.Rule{seccomp.Errno(unix.EPERM).On(unix.SYS_PIDFD_GETFD)})
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		t.Fatal(err)
+	}
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program))); errno != 0 {
+		t.Fatal(errno)
+	}
+	probe("without pidfd_getfd, as under Docker")
 }
 
 func TestRulesJudgeRequestsOfAnySize(t *testing.T) {
