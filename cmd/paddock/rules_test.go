@@ -195,6 +195,28 @@ func TestRulesOfAnAgentSpareBuilds(t *testing.T) {
 	}
 }
 
+// runOpencodeWith plays model's script in a git project, and returns the run's record.
+func (m *machine) runOpencodeWith(model *mockmodel.Server, permission string) string {
+	m.run("sh", "-c", "git init -q && git add -A")
+	m.env = append(append(mockmodel.OpencodeEnv(m.t), m.env...), mockmodel.KeyVariable+"=key")
+	m.write(filepath.Join(m.home, ".config/opencode/opencode.json"), model.OpencodeConfig(permission))
+	m.run("paddock", "--env", "npm_config_offline=true", "opencode", "run", "--auto", "go")
+	return m.run("paddock", "log", "--json")
+}
+
+func TestRulesOfRealOpencodeSpareItsOwnCalls(t *testing.T) {
+	if !inPass("user/namespaces") {
+		return
+	}
+	need(t, "git", "rg")
+	// bash execs this in place, so git's parent is opencode itself.
+	model := mockmodel.Start(t, mockmodel.Bash("/usr/bin/git log"))
+	log := newMachine(t).runOpencodeWith(model, `"permission": {"bash": {"git *": "deny", "bash *": "deny", "*auto*": "deny"}},`)
+	if !strings.Contains(log, `"rev-parse"`) || strings.Count(log, `"event":"exec","verdict":"deny"`) != 1 || !model.Told("denied by rule 'git *'") {
+		t.Errorf("the model was told %q\n%s", model.Results(), log)
+	}
+}
+
 func TestRulesOfRealOpencode(t *testing.T) {
 	if !inPass("user") {
 		return
@@ -209,11 +231,7 @@ func TestRulesOfRealOpencode(t *testing.T) {
 	c := *m
 	c.project = m.path("c")
 	c.writeAutoconfProject()
-	m.run("sh", "-c", "git init -q && git add -A")
-	m.env = append(append(mockmodel.OpencodeEnv(t), m.env...), mockmodel.KeyVariable+"=key")
-	m.write(filepath.Join(m.home, ".config/opencode/opencode.json"), model.OpencodeConfig(denyRmInOpencode))
-
-	m.run("paddock", "--env", "npm_config_offline=true", "opencode", "run", "--auto", "go")
+	m.runOpencodeWith(model, denyRmInOpencode)
 	results := model.Results()
 	if len(results) != len(script) || !strings.Contains(results[0], "built-0") || strings.Contains(results[0], "denied") || !m.exists("victim/file") {
 		t.Fatalf("got %q", results)

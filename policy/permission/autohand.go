@@ -35,7 +35,7 @@ type toolPattern struct{ Kind, Argument string }
 // Autohand imports the "permissions" settings that Autohand would load at p.
 // Its built-in list is not among them: there, "rm -rf /*" means any absolute path.
 func Autohand(p Place) (Imported, error) {
-	paths := []string{p.Getenv("AUTOHAND_CONFIG")}
+	paths := []string{cmp.Or(p.flag("--config"), p.Getenv("AUTOHAND_CONFIG"))}
 	if paths[0] == "" {
 		dir := cmp.Or(p.Getenv("AUTOHAND_HOME"), filepath.Join(p.Home, ".autohand"))
 		paths = nil

@@ -87,7 +87,7 @@ func (p Place) opencode(configs []config) (Imported, error) {
 		if err != nil {
 			return Imported{}, err
 		}
-		active := cmp.Or(root.get("default_agent").string(), roots[0].get("default_agent").string(), "build")
+		active := cmp.Or(p.flag("--agent"), root.get("default_agent").string(), roots[0].get("default_agent").string(), "build")
 		for _, agent := range root.get("agent").all() {
 			own, err := p.entries(agent)
 			if err != nil {

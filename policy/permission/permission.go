@@ -35,6 +35,20 @@ type Place struct {
 	Project, Dir string
 	// Getenv reads the launcher's environment.
 	Getenv func(string) string
+	// Command is the agent's command line.
+	Command []string
+}
+
+// flag returns the value that the command gives to one of the agent's flags.
+func (p Place) flag(name string) (value string) {
+	for i, word := range p.Command {
+		if attached, ok := strings.CutPrefix(word, name+"="); ok {
+			value = attached
+		} else if word == name && i+1 < len(p.Command) {
+			value = p.Command[i+1]
+		}
+	}
+	return value
 }
 
 // Imported is what an agent's configuration asks for.

@@ -184,6 +184,19 @@ func TestFilesAndPrecedence(t *testing.T) {
 	}
 }
 
+func TestTheAgentsFlagsChooseItsRules(t *testing.T) {
+	p := place(t, map[string]string{
+		opencodeFile: `{"agent": {"plan": {"permission": {"bash": {"rm *": "deny"}}}}}`,
+		"home/other": `{"permissions": {"denyList": ["rm *"]}}`,
+	})
+	p.Command = []string{"agent", "--agent", "plan", "--config=../home/other"}
+	for _, load := range []func(Place) (Imported, error){Opencode, Autohand} {
+		if im, err := load(p); err != nil || !denies(t, p, im, "rm x") {
+			t.Errorf("got %+v, %v", im, err)
+		}
+	}
+}
+
 func TestReadExceptions(t *testing.T) {
 	const user = `{"permission": {"read": {"*.conf": "deny", "app.conf": "allow"}}}`
 	for project, want := range map[string]bool{"{}": false, `{"permission": {"read": {"app.*": "deny"}}}`: true} {

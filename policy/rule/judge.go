@@ -161,7 +161,11 @@ func (t *trial) spares(c *compiled, r *reading) bool {
 	}
 	// The caller is looked at before its exec, so a shell that execs its last
 	// command in place is still a shell here, and not the agent.
-	if isAgent(t.readings, c.Agent) || len(t.callers) > 0 && isAgent(t.callers[0], c.Agent) {
+	if len(t.callers) > 0 && isAgent(t.callers[0], c.Agent) {
+		return true
+	}
+	// The agent itself starts, whatever its prompt says and whatever it runs on.
+	if name := c.stages[0].name; (name == "" || name == c.Agent || name == "env" || isInterpreter(name)) && isAgent(t.readings, c.Agent) {
 		return true
 	}
 	return r.implied && r.first(isInterpreter) != "" || t.under(isBuildTool) && t.buildStep(c, r)

@@ -109,10 +109,11 @@ func Defaults(home string, folders []string) Set {
 	add("a force push discards history on the remote", "--dry-run --help",
 		"git push --force *", "git push --force-with-lease *")
 	add("a published package cannot be taken back", "--dry-run --help",
-		"npm publish *", "npm unpublish *", "pnpm publish *", "yarn publish *", "yarn npm publish *", "bun publish *",
+		"npm publish *", "npm unpublish *", "pnpm publish *", "bun publish *",
 		"cargo publish *", "uv publish *", "poetry publish *")
-	add("a published package cannot be taken back", "--help", "twine upload *", "gem push *")
+	add("a published package cannot be taken back", "--help", "yarn publish *", "yarn npm publish *", "twine upload *", "gem push *")
 	add("it deletes a hosted repository", "--help", "gh repo delete *", "glab repo delete *")
+	add("it deletes a hosted repository", "*repos/*/*/*", "gh api -X DELETE *repos/*/*")
 	add("it writes to a device", "*/dev/null */dev/zero */dev/full */dev/std* */dev/fd/* */dev/tty */dev/pts/* */dev/shm/*",
 		"dd of=/dev/*", "tee /dev/*", "shred /dev/*", "mkfs* * /dev/*", "wipefs * /dev/*", "blkdiscard *")
 	add("it removes the whole system", "", "rm -r /")

@@ -24,35 +24,32 @@ const (
 // with its own rights. None of its memory is changed. A caller that is being
 // debugged already gets the errno alone.
 func dictate(r *notify.Request, line []byte) {
-	// The thread is never unlocked: it ends with this goroutine, and that lets
-	// the caller go whatever happens here.
-	runtime.LockOSThread()
+	runtime.LockOSThread() // a tracee obeys one thread
+	defer runtime.UnlockOSThread()
 	t := tracee{pid: r.Pid}
 	if !r.Valid() || t.ptrace(unix.PTRACE_SEIZE, 0, unix.PTRACE_O_TRACESYSGOOD) != nil {
 		r.Fail(unix.EPERM)
 		return
 	}
 	page, err := handOver(r, line)
-	if err == nil {
-		err = t.ptrace(unix.PTRACE_INTERRUPT, 0, 0)
-	}
+	_ = t.ptrace(unix.PTRACE_INTERRUPT, 0, 0) // fails only if it was killed, which wait reports
 	r.Fail(unix.EPERM)
-	if err != nil || !t.wait() {
+	if !t.wait() {
 		return
 	}
-	// A signal that is on its way is held back, and delivered at the end.
 	var signal uintptr
-	if t.status>>16 == 0 {
-		signal = uintptr(t.status.StopSignal())
-	}
 	var mask, all uint64 = 0, ^uint64(0)
-	if signal == 0 && t.registers(unix.PTRACE_GETREGSET, &t.saved) == nil && t.mask(unix.PTRACE_GETSIGMASK, &mask) == nil {
+	if t.status>>16 == 0 { // a signal came first, and must still be delivered
+		signal = uintptr(t.status.StopSignal())
+	} else if err == nil && t.registers(unix.PTRACE_GETREGSET, &t.saved) == nil && t.mask(unix.PTRACE_GETSIGMASK, &mask) == nil {
 		_ = t.mask(unix.PTRACE_SETSIGMASK, &all)
 		t.write(uint64(page), uint64(len(line)))
 		_ = t.registers(unix.PTRACE_SETREGSET, &t.saved)
 		_ = t.mask(unix.PTRACE_SETSIGMASK, &mask)
 	}
-	_ = t.ptrace(unix.PTRACE_DETACH, 0, signal)
+	if t.ptrace(unix.PTRACE_DETACH, 0, signal) != nil {
+		t.wait() // it was killed, and its parent hears of that only after its tracer
+	}
 }
 
 // handOver gives the caller a file that holds the page, and returns its number there.

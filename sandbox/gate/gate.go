@@ -72,7 +72,8 @@ func New(plan *policy.Plan, run Run) (*Gate, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Gate{plan: plan, run: run, rules: rules, programs: newPrograms(plan, rules), began: time.Now()}, nil
+	began := time.Now()
+	return &Gate{plan: plan, run: run, rules: rules, programs: newPrograms(plan, rules, began), began: began}, nil
 }
 
 // Calls returns the rules that bring every exec to the gate.

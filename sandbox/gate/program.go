@@ -27,12 +27,16 @@ const (
 type programs struct {
 	// installed lists, by size, the files on PATH that the rules name.
 	installed func() map[int64][]original
+	began     time.Time
 
 	mu    sync.Mutex
 	cache map[version]rule.File
 }
 
-type original struct{ name, path string }
+type original struct {
+	path  string
+	flags int // for opening it
+}
 
 // version names one state of a file, and the way that it is called.
 type version struct {
@@ -50,26 +54,34 @@ func dispatchers() []string {
 	return append(rule.MultiCall(), "rustup", "mise", "volta-shim", "ccache", "snap")
 }
 
-func newPrograms(plan *policy.Plan, rules *rule.Matcher) *programs {
-	return &programs{cache: map[version]rule.File{}, installed: sync.OnceValue(func() map[int64][]original {
-		bySize, names := map[int64][]original{}, append(rules.Programs(), dispatchers()...)
-		var seen []string
-		for _, dir := range append(filepath.SplitList(plan.Getenv("PATH")), systemDirs()...) {
-			dir, err := filepath.EvalSymlinks(dir)
-			// The shims of pyenv and its kin are all alike, and exec the real program.
-			if _, writable := policy.Holding(plan.RW, dir); err != nil || writable || !path.IsAbs(dir) || path.Base(dir) == "shims" || slices.Contains(seen, dir) {
-				continue
-			}
-			seen = append(seen, dir)
-			for _, name := range names {
-				var stat unix.Stat_t
-				if file := path.Join(dir, name); unix.Stat(file, &stat) == nil && runnable(&stat) && stat.Size > 0 {
-					bySize[stat.Size] = append(bySize[stat.Size], original{name, file})
-				}
+func newPrograms(plan *policy.Plan, rules *rule.Matcher, began time.Time) *programs {
+	return &programs{began: began, cache: map[version]rule.File{}, installed: sync.OnceValue(func() map[int64][]original {
+		return findInstalled(plan, append(rules.Programs(), dispatchers()...))
+	})}
+}
+
+func findInstalled(plan *policy.Plan, names []string) map[int64][]original {
+	bySize := map[int64][]original{}
+	var seen []string
+	for _, entry := range append(filepath.SplitList(plan.Getenv("PATH")), systemDirs()...) {
+		dir, err := filepath.EvalSymlinks(entry)
+		// The shims of pyenv and its kin are all alike, and exec the real program.
+		if err != nil || !path.IsAbs(dir) || path.Base(dir) == "shims" || slices.Contains(seen, dir) {
+			continue
+		}
+		seen = append(seen, dir)
+		look, flags := unix.Stat, 0
+		if _, writable := policy.Holding(plan.RW, dir); writable {
+			look, flags = unix.Lstat, unix.O_NOFOLLOW
+		}
+		for _, name := range names {
+			var stat unix.Stat_t
+			if file := path.Join(entry, name); look(file, &stat) == nil && runnable(&stat) && stat.Size > 0 {
+				bySize[stat.Size] = append(bySize[stat.Size], original{file, flags})
 			}
 		}
-		return bySize
-	})}
+	}
+	return bySize
 }
 
 // identify describes the regular file behind fd, which was called as program.
@@ -100,21 +112,26 @@ func (p *programs) examine(fd int, stat *unix.Stat_t, program, argv0 string) rul
 		program = real
 	}
 	file := rule.File{Names: []string{path.Base(program), path.Base(real)}, Paths: slices.Compact([]string{program, real})}
-	content, err := os.Open(self(fd))
+	content, err := os.OpenFile(self(fd), os.O_RDONLY|unix.O_NONBLOCK, 0) // a lease must not hold the gate
 	if err == nil {
 		defer content.Close()
 		file.Interpreter = interpreter(content)
 	}
-	// Where the system gave one file two names, such as pgrep and pkill, they are two commands.
-	if !slices.Contains(systemDirs(), path.Dir(program)) {
+	dispatches := func(name string) bool { return slices.Contains(dispatchers(), name) }
+	// Two names that were installed side by side, such as pgrep and pkill, are two commands.
+	if dir, _ := path.Split(program); !slices.Contains(systemDirs(), strings.TrimSuffix(dir, "/")) {
+		old := time.Unix(stat.Ctim.Unix()).Before(p.began)
 		for _, o := range p.installed()[stat.Size] {
+			beside, name := path.Split(o.path)
+			if old && beside == dir && !dispatches(name) {
+				continue
+			}
 			// A file that may be run but not read is taken for what it resembles.
-			if sameFile(o.path, stat) || err != nil || sameContent(o.path, content) {
-				file.Names = append(file.Names, o.name)
+			if sameFile(o.path, stat) || err != nil || o.sameContent(content) {
+				file.Names = append(file.Names, name)
 			}
 		}
 	}
-	dispatches := func(name string) bool { return slices.Contains(dispatchers(), name) }
 	switch {
 	case file.Interpreter != nil: // a script never sees argv[0]
 	case slices.ContainsFunc(file.Names, dispatches):
@@ -149,8 +166,8 @@ func sameFile(path string, stat *unix.Stat_t) bool {
 	return unix.Stat(path, &other) == nil && other.Dev == stat.Dev && other.Ino == stat.Ino
 }
 
-func sameContent(path string, file *os.File) bool {
-	other, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+func (o original) sameContent(file *os.File) bool {
+	other, err := os.OpenFile(o.path, os.O_RDONLY|unix.O_NONBLOCK|o.flags, 0)
 	if err != nil {
 		return false
 	}

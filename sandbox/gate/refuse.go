@@ -76,7 +76,7 @@ func write(fd int, line []byte) {
 		n, err = unix.Poll(ready, 0)
 	}
 	switch {
-	case n != 1:
+	case n != 1 || ready[0].Revents != unix.POLLOUT:
 	case stat.Mode&unix.S_IFMT != unix.S_IFSOCK:
 		_, _ = unix.Write(fd, line)
 	default:

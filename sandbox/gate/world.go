@@ -94,7 +94,7 @@ func statField(pid, number int) string {
 
 // readHead returns the start of a file, or nothing.
 func readHead(name string, limit int64) []byte {
-	file, err := os.Open(name)
+	file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil
 	}
