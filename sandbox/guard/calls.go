@@ -120,7 +120,7 @@ func (g *Guard) commitConfig(e entry, lock string) (done bool, err error) {
 	was.data = string(edited)
 	was.stamp, _ = stampOf(fd)
 	g.fail(g.logKept(path, was))
-	g.hide(e, gitConfig, g.place(e))
+	g.hide(e, gitConfig, g.place(e), was.stamp)
 	return true, unlink(lock)
 }
 

@@ -130,6 +130,19 @@ func TestWithoutWatchesItPollsAndSaysSo(t *testing.T) {
 	}
 }
 
+func TestAFolderThatMovesDuringACheckStaysHidden(t *testing.T) {
+	p := newProject(t)
+	p.write("app/.env", "KEY=secret")
+	g := p.start()
+	g.mu.Lock()
+	p.sh("mv app node_modules")
+	g.check(entry{g.roots[0].subs["app"], ".env"}, unix.DT_UNKNOWN)
+	g.mu.Unlock()
+	if p.must(g.Close()); !slices.Equal(p.hidden(), []string{"node_modules/.env"}) {
+		t.Fatalf("hidden: %q", p.hidden())
+	}
+}
+
 func TestOddFilesAreSetAside(t *testing.T) {
 	p := newProject(t)
 	p.write("a/.mcp.json", "mine")

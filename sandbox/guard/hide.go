@@ -61,7 +61,7 @@ func (g *Guard) claim(d *folder) {
 		if path := d.path + "/" + name; s.dir != d {
 			g.unsaved = g.unsaved || s.path != path
 			s.dir, s.path = d, path
-			g.check(entry{d, name}, unix.DT_UNKNOWN)
+			d.note(name)
 		}
 	}
 }
@@ -76,7 +76,7 @@ func (g *Guard) lose(d *folder) {
 }
 
 // hide masks the entry if it must be, and reports whether it is hidden.
-func (g *Guard) hide(e entry, r role, place files.Place) bool {
+func (g *Guard) hide(e entry, r role, place files.Place, now stamp) bool {
 	path, glob, s := e.path(), place.Hidden(), g.held[e.dir.ino][e.name]
 	if s != nil && s.origin != path {
 		// A run may have moved it to a place that is shown, so --show must name it.
@@ -90,11 +90,8 @@ func (g *Guard) hide(e entry, r role, place files.Place) bool {
 	if e.dir.gone || glob == nil && s == nil {
 		return false
 	}
-	now, err := stat(path)
 	switch {
-	case err != nil:
-		return false
-	case now.mode == 0 && s != nil:
+	case now.mode == 0 && s != nil && removed(e):
 		delete(g.held[e.dir.ino], e.name)
 		g.unsaved = true
 		return false
@@ -132,6 +129,17 @@ func (g *Guard) hide(e entry, r role, place files.Place) bool {
 		g.report(path, "gained a secret during the run, and the landlock walls could not hide it")
 	}
 	return true
+}
+
+// removed reports whether the entry has left its very folder, and not just gone with it.
+func removed(e entry) bool {
+	dir, err := open(e.dir.path, unix.O_PATH, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(dir)
+	s, _ := stampOf(dir)
+	return s.ino == e.dir.ino && errors.Is(unix.Fstatat(dir, e.name, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW), unix.ENOENT)
 }
 
 // maskFor decides whether the content needs hiding, and what shows in its place.
@@ -253,8 +261,13 @@ func (g *Guard) forgetLost() {
 
 // reportStaged warns of masks that the run added to git.
 func (g *Guard) reportStaged() {
+	changed := map[*repo]bool{}
 	for s := range g.hiddenNow {
-		if r := g.repoOf(s.dir); r.indexChangedSince(g.began) && bytes.Contains(s.mask, []byte(hiddenBy)) && r.holds(s.path, s.mask) {
+		r := g.repoOf(s.dir)
+		if _, ok := changed[r]; !ok {
+			changed[r] = r.indexChangedSince(g.began)
+		}
+		if changed[r] && bytes.Contains(s.mask, []byte(hiddenBy)) && r.holds(s.path, s.mask) {
 			g.report(s.path, "is hidden, so what the run added to git is its mask; take that out before you switch or reset")
 		}
 	}

@@ -54,7 +54,8 @@ type baseline struct {
 	// total counts the bytes in kept.
 	total int
 	// repos has the repositories by work tree.
-	repos map[string]*repo
+	repos  map[string]*repo
+	noRepo repo
 	// trustAfter, if set, is the ctime from which a change cannot be the run's.
 	trustAfter int64
 	// asides numbers the versions that this run set aside.

@@ -59,6 +59,12 @@ func kindOf(glob *files.Glob, name string) fileKind {
 	return keyFile
 }
 
+// Secret reports whether a file that glob names holds something to hide.
+func Secret(glob *files.Glob, name string, data []byte) bool {
+	_, harmless := kindOf(glob, name).mask(name, data)
+	return !harmless || glob.Source != files.BuiltIn
+}
+
 // mask returns what shows in place of data, and whether data holds no secret.
 func (k fileKind) mask(name string, data []byte) (mask []byte, harmless bool) {
 	switch {

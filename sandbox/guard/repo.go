@@ -27,11 +27,11 @@ type repo struct {
 	// fresh is true if the repository came during the run.
 	fresh bool
 	// The rest is read on need, and kept for one pass.
-	hashSize int
-	index    []indexed
-	stamp    stamp
-	packs    []*pack
-	tips     []string
+	hashSize  int
+	index     []indexed
+	indexRead bool
+	packs     []*pack
+	tips      []string
 }
 
 // indexed is an entry of the index. The id is raw bytes, as are all ids here.
@@ -47,7 +47,7 @@ func (g *Guard) repoOf(d *folder) *repo {
 			return g.repoAt(d.path)
 		}
 	}
-	return &repo{}
+	return &g.noRepo
 }
 
 func (g *Guard) repoAt(top string) *repo {
@@ -63,7 +63,7 @@ func (g *Guard) repoAt(top string) *repo {
 		r.commonDir = gitconfig.Pointer(r.gitDir, string(data))
 	}
 	if !g.searched(r.gitDir) || !g.searched(r.commonDir) || !exists(r.gitDir+"/HEAD") {
-		return &repo{}
+		return &g.noRepo
 	}
 	g.repos[top] = r
 	return r
@@ -105,12 +105,9 @@ func (r *repo) blobIDs(data []byte) []string {
 
 // entries returns the index, which is empty if it cannot be read.
 func (r *repo) entries() []indexed {
-	if r.gitDir == "" {
-		return nil
-	}
-	if s, _ := stat(r.gitDir + "/index"); s != r.stamp {
+	if r.gitDir != "" && !r.indexRead {
 		data, _ := read(r.gitDir+"/index", maxIndex)
-		r.stamp, r.index = s, parseIndex(data, r.idSize())
+		r.indexRead, r.index = true, parseIndex(data, r.idSize())
 	}
 	return r.index
 }

@@ -132,6 +132,10 @@ func (g *Guard) place(e entry) files.Place {
 
 // visit reads a folder if it has changed, and checks its entries.
 func (g *Guard) visit(d *folder) error {
+	if st := new(unix.Stat_t); d.listed != 0 && (g.watcher.fd < 0 || g.watcher.polling) &&
+		unix.Lstat(d.path, st) == nil && st.Ino == d.ino && st.Ctim.Nano() == d.listed {
+		return nil // one call in place of three
+	}
 	fd, err := open(d.path, unix.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return err
@@ -283,18 +287,17 @@ func (g *Guard) examine(e entry, kind byte) error {
 		r = k.role
 	}
 	if s.mode != 0 && (r != unguarded || place.Hidden() != nil || g.held[e.dir.ino][e.name] != nil) {
-		if e.dir.noted == nil {
-			e.dir.noted = map[string]bool{}
-		}
-		e.dir.noted[strings.Clone(e.name)] = true
+		e.dir.note(e.name)
 	} else if g.kept[path] == nil {
 		delete(e.dir.noted, e.name)
 	}
 	// A guarded file may have to wait for its writer. A secret must not.
 	if r != unguarded && g.writable(path) {
-		err = g.judge(e, r, place, s)
+		if err = g.judge(e, r, place, s); g.phase >= running {
+			s, _ = stat(path) // it may have been put back
+		}
 	}
-	if hidden := g.trustAfter == 0 && g.hide(e, r, place); !hidden && s.is(unix.S_IFDIR) && !e.dir.gone {
+	if hidden := g.trustAfter == 0 && g.hide(e, r, place, s); !hidden && s.is(unix.S_IFDIR) && !e.dir.gone {
 		if failed := g.enter(e, place); !absent(failed) {
 			err = errors.Join(err, failed)
 		}
@@ -327,6 +330,13 @@ func (g *Guard) enter(e entry, place files.Place) error {
 	return err
 }
 
+func (d *folder) note(name string) {
+	if d.noted == nil {
+		d.noted = map[string]bool{}
+	}
+	d.noted[strings.Clone(name)] = true
+}
+
 func (d *folder) name() string { return d.path[strings.LastIndexByte(d.path, '/')+1:] }
 
 // drop forgets a folder that was moved or removed, and has what it held checked.
@@ -350,60 +360,4 @@ func (g *Guard) settle() {
 			g.check(e, unix.DT_UNKNOWN)
 		}
 	}
-}
-
-// refresh finds every change without the help of events.
-func (g *Guard) refresh() {
-	var walk func(d *folder)
-	walk = func(d *folder) {
-		subs := slices.Collect(maps.Values(d.subs))
-		if d.parent == nil {
-			g.visitRoot(d)
-		} else if g.visit(d) != nil {
-			g.check(entry{d.parent, d.name()}, unix.DT_UNKNOWN)
-		}
-		for name := range d.noted {
-			g.check(entry{d, name}, unix.DT_UNKNOWN)
-		}
-		for _, sub := range subs {
-			if !sub.gone && !g.watcher.stopping.Load() {
-				walk(sub)
-			}
-		}
-	}
-	for _, root := range g.roots {
-		walk(root)
-	}
-}
-
-// search calls found for every folder, also those that the tree leaves out.
-func (g *Guard) search(found func(path string, ino uint64, entries []dirent)) {
-	var walk func(path string)
-	walk = func(path string) {
-		fd, err := open(path, unix.O_RDONLY|unix.O_DIRECTORY, 0)
-		if errors.Is(err, unix.EACCES) && g.unlock(path) {
-			fd, err = open(path, unix.O_RDONLY|unix.O_DIRECTORY, 0)
-		}
-		if errors.Is(err, unix.ENAMETOOLONG) {
-			g.fail(tooDeep(path))
-		} else if err != nil && !absent(err) && !errors.Is(err, unix.EACCES) {
-			g.fail(err)
-		}
-		if err != nil {
-			return
-		}
-		s, _ := stampOf(fd)
-		entries, _ := list(fd)
-		unix.Close(fd)
-		found(path, s.ino, entries)
-		for _, e := range entries {
-			if e.kind == unix.DT_DIR {
-				walk(path + "/" + e.name)
-			}
-		}
-	}
-	for _, root := range g.roots {
-		walk(root.path)
-	}
-	g.settle()
 }
