@@ -42,6 +42,9 @@ func (c *conn) Read(data []byte) (int, error) {
 	return n, nil
 }
 
+// ReadFrom lets the HTTP server splice.
+func (c *conn) ReadFrom(from io.Reader) (int64, error) { return io.Copy(c.Conn, from) }
+
 func (c *conn) Close() error {
 	c.release()
 	return c.Conn.Close()

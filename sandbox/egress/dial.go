@@ -31,6 +31,7 @@ const (
 	nextAddress = 250 * time.Millisecond
 	// chainLookup bounds a lookup that only guards: behind a proxy there may be no DNS.
 	chainLookup = 2 * time.Second
+	readBuffer  = 4 << 10
 )
 
 // reserved is what IANA sets aside beyond the ranges that package netip knows,
@@ -213,7 +214,7 @@ type transports struct{ direct, chained *http.Transport }
 
 func (p *Proxy) newTransports() transports {
 	direct := &http.Transport{
-		ForceAttemptHTTP2: true, DisableCompression: true,
+		ForceAttemptHTTP2: true, DisableCompression: true, ReadBufferSize: readBuffer,
 		MaxIdleConns: 64, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute,
 		TLSHandshakeTimeout: dialTimeout, ExpectContinueTimeout: time.Second, MaxResponseHeaderBytes: 1 << 20,
 		TLSClientConfig: &tls.Config{RootCAs: p.config.Roots()},

@@ -10,6 +10,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/http/httputil"
 	"strings"
 	"sync"
@@ -155,6 +156,7 @@ func (p *Proxy) forwardRequest(w http.ResponseWriter, r *http.Request, scheme st
 		fail(w, err)
 		return
 	}
+	var large download
 	forwarder := &httputil.ReverseProxy{
 		Transport: p, FlushInterval: -1, BufferPool: &buffers, ErrorLog: quiet(),
 		Rewrite: func(request *httputil.ProxyRequest) {
@@ -176,17 +178,50 @@ func (p *Proxy) forwardRequest(w http.ResponseWriter, r *http.Request, scheme st
 			if _, typed := response.Header["Content-Type"]; !typed {
 				w.Header()["Content-Type"] = nil // or the server would guess one
 			}
-			return back.prepare(response)
+			if back != nil {
+				return back.prepare(response)
+			}
+			large.take(response)
+			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { fail(w, err) },
 	}
-	swapped := r.WithContext(r.Context())
+	swapped := r.WithContext(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{GotConn: large.gotConn}))
 	swapped.Header = header
-	if back == nil {
-		forwarder.ServeHTTP(w, swapped)
-	} else {
+	if back != nil {
 		back.serve(forwarder, w, swapped)
+		return
 	}
+	forwarder.ServeHTTP(w, swapped)
+	large.send(w)
+}
+
+// download moves a large body of plain HTTP from socket to socket, in the kernel.
+type download struct {
+	server *net.TCPConn
+	body   io.ReadCloser
+	length int64
+}
+
+func (d *download) gotConn(info httptrace.GotConnInfo) { d.server, _ = info.Conn.(*net.TCPConn) }
+
+func (d *download) take(response *http.Response) {
+	if d.server != nil && response.ContentLength > 4*spliceAfter && response.Request.Method == http.MethodGet && response.Body != http.NoBody {
+		d.body, d.length, response.Body = response.Body, response.ContentLength, http.NoBody
+	}
+}
+
+// send needs no errors: the server cuts off an answer that falls short of its length.
+func (d *download) send(w http.ResponseWriter) {
+	if d.body == nil {
+		return
+	}
+	defer d.body.Close()
+	// A read larger than the transport's buffer empties it, so the rest is in the socket.
+	first := make([]byte, 2*readBuffer)
+	n, _ := d.body.Read(first)
+	_, _ = w.Write(first[:n])
+	_, _ = io.CopyN(w, d.server, d.length-int64(n))
 }
 
 // bufferPool holds buffers large enough that a download costs few system calls.

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/netip"
@@ -45,6 +46,25 @@ func TestOnlyListedHosts(t *testing.T) {
 	expect(t, r.get("https://a.wild.test/"), "hello a.wild.test")
 	events, _, _ := r.log()
 	expect(t, events, "host deny no.test:443 paddock allow no.test\n", "host allow ok.test:443", "host allow ok.test:80")
+}
+
+func TestLargePlainDownload(t *testing.T) {
+	r, content := newRig(t, nil, "ok.test"), make([]byte, 5*spliceAfter)
+	must(rand.NewChaCha8([32]byte{}).Read(content))
+	r.serve("http://ok.test", func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Length", fmt.Sprint(len(content)))
+		if r.URL.Path == "/late" {
+			w.(http.Flusher).Flush()
+		}
+		_, _ = w.Write(content[:len(content)-len(r.URL.RawQuery)])
+	})
+	client := r.client()
+	for _, path := range []string{"/", "/late", "/?cut", "/"} {
+		got, err := io.ReadAll(must(client.Get("http://ok.test" + path)).Body)
+		if whole := err == nil && slices.Equal(got, content); whole == (path == "/?cut") || !whole && !errors.Is(err, io.ErrUnexpectedEOF) {
+			t.Errorf("%s: got %d bytes, %v", path, len(got), err)
+		}
+	}
 }
 
 func TestModes(t *testing.T) {

@@ -175,8 +175,6 @@ func (s *swapBack) clean(header http.Header) {
 // prepare makes a response's body plain, so that keys can be found in it.
 func (s *swapBack) prepare(response *http.Response) (err error) {
 	switch status := response.StatusCode; {
-	case s == nil:
-		return nil
 	case status == http.StatusSwitchingProtocols:
 		socket, ok := response.Body.(io.ReadWriteCloser)
 		if !ok || response.Header.Get("Sec-WebSocket-Extensions") != "" {
