@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"paddock/policy/files"
 	"paddock/policy/gitconfig"
 	"paddock/policy/host"
 )
@@ -16,11 +18,9 @@ import (
 // Git is what a run gets of the user's git set-up.
 type Git struct {
 	Remotes []Remote `json:"remotes,omitempty"`
-	// Config is the user's own, as it was before the run, with the keys of the
-	// project's config that the supervisor may act on. It can hold credentials.
-	Config gitconfig.Config `json:"-"`
-	// Global is the part of Config that is not the project's.
-	Global gitconfig.Config `json:"-"`
+	// Global is the user's own config, as it was before the run. Config adds the
+	// keys of the project's that the supervisor acts on. Both can hold credentials.
+	Global, Config gitconfig.Config `json:"-"`
 }
 
 // Remote is one URL of a remote of the thread's repositories.
@@ -29,7 +29,8 @@ type Remote struct {
 	// URL is where git would go, after insteadOf, less any credential.
 	URL    string `json:"url"`
 	Source string `json:"source"`
-	// Added says that a run added it. It then gets neither network nor credentials.
+	// Added says that a run added it, or could have.
+	// It then gets neither network nor credentials.
 	Added bool `json:"added_by_a_run,omitempty"`
 	// Push is false for a URL that the remote only fetches from.
 	Push bool `json:"-"`
@@ -38,9 +39,16 @@ type Remote struct {
 	// scheme "ssh", and a path that need not begin with a slash.
 	Written string   `json:"-"`
 	Target  *url.URL `json:"-"`
-	// Repo is the common git folder whose config names it.
-	Repo string `json:"-"`
+	// Config says how to log in: it is like [Git.Config], for the remote's own repository.
+	Config gitconfig.Config `json:"-"`
 }
+
+// TrustRemote gives a remote that a run added the standing of the user's own.
+func TrustRemote(dirs Dirs, remote Remote) error {
+	return errors.Join(Trust(dirs, remote.claim()), gitconfig.AddedTo(dirs.State, filepath.Dir(remote.Source)).Trust())
+}
+
+func (r Remote) claim() Untrusted { return Untrusted{r.Source + " " + r.URL, []byte(r.URL)} }
 
 // addGit reads the user's git config, and the remotes of the thread's repositories.
 func (r *resolver) addGit() error {
@@ -59,17 +67,17 @@ func (r *resolver) addGit() error {
 			r.guardFile(realPath(path), builtIn)
 		}
 	}
-	r.Git.Global, r.Git.Config = global, slices.Clip(global)
+	r.Git.Global, r.Git.Config = global, global
 	for i, repo := range r.Repos {
-		local := r.addRemotes(repo)
+		watched := !slices.ContainsFunc(strings.Split(repo.CommonDir, "/"), files.Installed)
+		local, config := r.addRepo(repo, watched)
 		if i == 0 {
-			r.adoptLocal(repo, local)
+			r.Git.Config = config
 		}
 		for _, e := range local {
 			if e.Section == "submodule" && e.Name == "url" && filepath.IsLocal(e.Subsection) {
-				dir := filepath.Join(repo.GitDir, "modules", e.Subsection)
-				if realPath(dir) == dir {
-					r.addRemotes(gitconfig.Repo{GitDir: dir, CommonDir: dir})
+				if dir := filepath.Join(repo.GitDir, "modules", e.Subsection); realPath(dir) == dir {
+					r.addRepo(gitconfig.Repo{GitDir: dir, CommonDir: dir}, false)
 				}
 			}
 		}
@@ -77,9 +85,41 @@ func (r *resolver) addGit() error {
 	return nil
 }
 
-// adoptLocal takes the keys of the project's config that say how to log in and
+// addRepo lists a repository's remotes. It returns its own config, and the
+// settings with which to act for it.
+//
+// Runs mark the remotes that they add to a watched repository. Any other could be
+// a run's forgery as a whole, unless its config is older than the first run.
+func (r *resolver) addRepo(repo gitconfig.Repo, watched bool) (local, config gitconfig.Config) {
+	file := filepath.Join(repo.CommonDir, "config")
+	local, err := repo.Config()
+	if err != nil {
+		r.note("its remotes are out of reach: %v", err)
+	}
+	suspect := false
+	if !watched {
+		_, suspect = r.Dirs.writtenEarlier(file)
+	}
+	if config = r.Git.Global; !suspect {
+		config = slices.Concat(config, r.adopt(file, local))
+	}
+	added := gitconfig.AddedTo(r.Dirs.State, repo.CommonDir)
+	for _, remote := range listRemotes(local, slices.Concat(r.Git.Global, local)) {
+		remote.Source, remote.Config = file, config
+		claim := remote.claim()
+		remote.Added = added.Has(remote.Written) || suspect && !r.approved(claim.Path, claim.Content)
+		r.Git.Remotes = append(r.Git.Remotes, remote)
+		// The supervisor itself connects to an ssh remote.
+		if addr, err := host.FromURL(remote.URL); err == nil && !remote.Added && remote.Target.Scheme != "ssh" {
+			r.Hosts = append(r.Hosts, Item{addr.String(), "git remote " + remote.Name})
+		}
+	}
+	return local, config
+}
+
+// adopt returns the keys of a repository's config that say how to log in and
 // sign. Those that name a program count only once the user trusts them.
-func (r *resolver) adoptLocal(repo gitconfig.Repo, local gitconfig.Config) {
+func (r *resolver) adopt(file string, local gitconfig.Config) (adopted gitconfig.Config) {
 	var programs gitconfig.Config
 	var claim strings.Builder
 	for _, e := range local {
@@ -89,40 +129,22 @@ func (r *resolver) adoptLocal(repo gitconfig.Repo, local gitconfig.Config) {
 			programs = append(programs, e)
 			fmt.Fprintf(&claim, "%s = %s\n", e.Key(), e.Value)
 		case slices.Contains([]string{"credential", "http", "user", "gpg", "commit", "tag"}, e.Section):
-			r.Git.Config = append(r.Git.Config, e)
+			adopted = append(adopted, e)
 		}
 	}
-	file := filepath.Join(repo.CommonDir, "config")
 	if len(programs) == 0 || r.approved(file, []byte(claim.String())) {
-		r.Git.Config = append(r.Git.Config, programs...)
-	} else {
-		r.distrust(file, []byte(claim.String()), "fetching and signing do not use its "+programs[0].Key())
+		return append(adopted, programs...)
 	}
+	r.distrust(file, []byte(claim.String()), "fetching and signing do not use its "+programs[0].Key())
+	return adopted
 }
 
-// addRemotes lists the repository's remotes, and returns its config.
-func (r *resolver) addRemotes(repo gitconfig.Repo) gitconfig.Config {
-	local, err := repo.Config()
-	if err != nil {
-		r.note("its remotes are out of reach: %v", err)
-	}
-	all := slices.Concat(r.Git.Global, local)
-	added := gitconfig.AddedTo(r.Dirs.State, repo.CommonDir)
+// listRemotes returns the network remotes of local, under the url rules of all.
+func listRemotes(local, all gitconfig.Config) (remotes []Remote) {
 	for _, named := range local.Remotes() {
 		add := func(written, rewritten string, push bool) {
-			target, addr, ok := parseRemote(rewritten)
-			if !ok {
-				return
-			}
-			remote := Remote{
-				Name: named.Name, URL: publicURL(target), Source: filepath.Join(repo.CommonDir, "config"),
-				Added: added.Has(written), Push: push, Written: written, Target: target, Repo: repo.CommonDir,
-			}
-			r.Git.Remotes = append(r.Git.Remotes, remote)
-			// The supervisor itself connects to an ssh remote.
-			item := Item{addr.String(), "git remote " + named.Name}
-			if !remote.Added && target.Scheme != "ssh" && !slices.Contains(r.Hosts, item) {
-				r.Hosts = append(r.Hosts, item)
+			if target, ok := parseRemote(rewritten); ok {
+				remotes = append(remotes, Remote{Name: named.Name, URL: publicURL(target), Push: push, Written: written, Target: target})
 			}
 		}
 		for _, written := range named.URLs {
@@ -137,7 +159,7 @@ func (r *resolver) addRemotes(repo gitconfig.Repo) gitconfig.Config {
 			add(written, cmp.Or(rewrite(all, "insteadof", written), written), true)
 		}
 	}
-	return local
+	return remotes
 }
 
 // rewrite applies the longest url.BASE.NAME that address begins with, if any.
@@ -153,11 +175,11 @@ func rewrite(config gitconfig.Config, name, address string) (rewritten string) {
 
 // parseRemote reads a remote's URL as git does. A local path, or a URL for a
 // remote helper, is not ok.
-func parseRemote(address string) (target *url.URL, addr host.Addr, ok bool) {
+func parseRemote(address string) (*url.URL, bool) {
 	if strings.Contains(address, "://") {
 		target, err := url.Parse(address)
 		if err != nil {
-			return nil, addr, false
+			return nil, false
 		}
 		if target.Scheme == "git+ssh" || target.Scheme == "ssh+git" {
 			target.Scheme = "ssh"
@@ -166,25 +188,25 @@ func parseRemote(address string) (target *url.URL, addr host.Addr, ok bool) {
 			if strings.HasPrefix(target.Path, "/~") {
 				target.Path = target.Path[1:]
 			}
-			return target, addr, plainLogin(target)
+			return target, plainLogin(target)
 		}
-		addr, err = host.FromURL(target.Scheme + "://" + target.Host)
-		return target, addr, err == nil
+		_, err = host.FromURL(target.Scheme + "://" + target.Host)
+		return target, err == nil
 	}
 	login, path, found := strings.Cut(address, "]:")
 	if found {
 		login = strings.Replace(login, "[", "", 1)
 	} else if login, path, found = strings.Cut(address, ":"); strings.HasPrefix(path, ":") {
-		return nil, addr, false
+		return nil, false
 	}
-	target = &url.URL{Scheme: "ssh", Host: login, Path: path}
+	target := &url.URL{Scheme: "ssh", Host: login, Path: path}
 	if at := strings.LastIndexByte(login, '@'); at >= 0 {
 		target.User, target.Host = url.User(login[:at]), login[at+1:]
 	}
 	if net.ParseIP(target.Host) != nil && strings.Contains(target.Host, ":") {
 		target.Host = "[" + target.Host + "]"
 	}
-	return target, addr, found && plainLogin(target)
+	return target, found && plainLogin(target)
 }
 
 // plainLogin rules out what ssh would take for an option, or hand to a shell

@@ -134,12 +134,12 @@ func (p *Plan) writtenIn(path string) (string, bool) {
 	if Within(p.Dirs.State, path) { // the threads' homes
 		return p.Dirs.State, path != p.Dirs.State
 	}
-	return p.Dirs.writtenBelow(path, path)
+	return p.Dirs.writtenEarlier(path)
 }
 
-// writtenBelow is writtenIn for the folders of earlier runs, from start upwards.
-func (d Dirs) writtenBelow(start, path string) (string, bool) {
-	for folder := start; folder != "/"; folder = filepath.Dir(folder) {
+// writtenEarlier is writtenIn for the folders of earlier runs.
+func (d Dirs) writtenEarlier(path string) (string, bool) {
+	for folder := path; folder != "/"; folder = filepath.Dir(folder) {
 		if mark, err := os.Lstat(d.markOf(folder)); err == nil && !predates(path, mark.ModTime()) {
 			return folder, true
 		}

@@ -339,6 +339,7 @@ func (r *resolver) settle() {
 			r.Links = append(r.Links, links...)
 		}
 	}
+	r.Hosts = slices.Compact(r.Hosts)
 	slices.SortFunc(r.Links, func(a, b Link) int { return cmp.Compare(a.Path, b.Path) })
 	r.Links = slices.DeleteFunc(slices.Compact(r.Links), func(link Link) bool { return r.Sees(link.Path) })
 	if !holds(r.RW, r.Dir) && !holds(r.RO, r.Dir) {

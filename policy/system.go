@@ -49,14 +49,23 @@ func (p *Plan) addSystem(private []string) {
 		if unix.Access(path, unix.R_OK) != nil && unix.Access(path, unix.X_OK) != nil {
 			continue
 		}
-		if path = realPath(path); holds(p.System, path) && !holds(p.Sealed, path) {
+		if path = realPath(path); holds(p.System, path) && !holds(p.Sealed, path) && !empty(path) {
 			p.Sealed = append(p.Sealed, Item{path, builtIn})
 		}
 	}
 }
 
-// notPublic lists the entries of folder that other users cannot read, and that
-// have something in them.
+// empty spares the launch a mount that would cover nothing.
+func empty(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil || !info.IsDir() {
+		return err == nil && info.Size() == 0
+	}
+	entries, err := os.ReadDir(path)
+	return err == nil && len(entries) == 0
+}
+
+// notPublic lists the entries of folder that other users cannot read.
 func notPublic(folder string) []string {
 	dir, err := os.Open(folder)
 	if err != nil {
@@ -67,7 +76,7 @@ func notPublic(folder string) []string {
 	var paths []string
 	for _, name := range names {
 		var stat unix.Stat_t
-		if unix.Fstatat(int(dir.Fd()), name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && stat.Mode&unix.S_IROTH == 0 && stat.Size > 0 {
+		if unix.Fstatat(int(dir.Fd()), name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && stat.Mode&unix.S_IROTH == 0 {
 			paths = append(paths, filepath.Join(folder, name))
 		}
 	}

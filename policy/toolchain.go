@@ -31,6 +31,7 @@ var managers = [...]manager{
 	{"ASDF_DATA_DIR", ".asdf", "bin installs lib plugins shims ../.tool-versions"},
 	{"VOLTA_HOME", ".volta", "."},
 	{"SDKMAN_DIR", ".sdkman", "candidates"},
+	{"DOTNET_ROOT", ".dotnet", "host packs sdk sdk-manifests shared templates"},
 	{"", ".local/share/pnpm", "global nodejs .tools"},
 	{"", "/home/linuxbrew/.linuxbrew", "Cellar Homebrew bin include lib opt sbin share"},
 }
@@ -54,8 +55,10 @@ func (p *Plan) addToolchains(limits offLimits) {
 		}
 	}
 	for _, dir := range path {
-		// Nearly all of PATH is the system's, and costs no system call here.
-		if filepath.IsAbs(dir) && !Within("/usr", filepath.Clean(dir)) && dir != "/bin" && dir != "/sbin" {
+		// Nearly all of PATH is the system's, and costs no system call here. WSL adds
+		// Windows's folders, which are slow to list and cannot run inside.
+		windows, _ := filepath.Match("/mnt/[a-z]/", dir[:min(len(dir), len("/mnt/c/"))])
+		if filepath.IsAbs(dir) && !Within("/usr", filepath.Clean(dir)) && dir != "/bin" && dir != "/sbin" && !windows {
 			f.folder(dir)
 		}
 	}
@@ -148,6 +151,8 @@ func (f *toolFinder) folder(path string) {
 	}
 	if forPrograms {
 		f.prefix(filepath.Dir(dir))
+	} else if !exists(filepath.Join(dir, ".git")) {
+		f.parts(dir, "lib node_modules") // an unpacked archive, as of zig
 	}
 	for _, entry := range entries {
 		if entry.Type() == fs.ModeSymlink {
@@ -180,8 +185,13 @@ func (f *toolFinder) program(path string) {
 	dir := filepath.Dir(file)
 	if root, _, found := strings.Cut(file, "/node_modules/"); found {
 		f.parts(root, "node_modules")
-	} else if parent := filepath.Dir(dir); filepath.Base(dir) == "bin" && exists(filepath.Join(parent, "lib")) && parent != f.limits.home {
-		f.folder(dir)
+	} else if parent := filepath.Dir(dir); !Within(parent, f.limits.home) {
+		if exists(filepath.Join(parent, "package.json")) { // as after "npm link"
+			f.grant(dir)
+			f.parts(parent, "dist lib node_modules package.json")
+		} else if filepath.Base(dir) == "bin" && exists(filepath.Join(parent, "lib")) {
+			f.folder(dir)
+		}
 	}
 	f.grant(file)
 }
@@ -197,7 +207,7 @@ func (f *toolFinder) prefix(root string) {
 		if slices.ContainsFunc(list(filepath.Join(root, "lib")), func(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), "python") }) {
 			f.export("PYTHONUSERBASE", root)
 		}
-	case filepath.Base(root) == "node_modules":
+	case filepath.Base(root) == "node_modules" || filepath.Base(root) == "vendor":
 		f.parts(root, ".")
 	case has("pkg/tool") && has("VERSION"), has("release") && has("lib/modules"): // Go, Java
 		f.parts(root, ".")

@@ -16,8 +16,6 @@ import (
 	"paddock/sandbox/gitremote"
 )
 
-type gitState struct{}
-
 // gitHelper is the name under which git's script calls the supervisor.
 const gitHelper = "paddock-git"
 

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/term"
 
 	"paddock/policy"
-	"paddock/policy/gitconfig"
 	"paddock/policy/text"
 )
 
@@ -53,7 +52,7 @@ func trustCommand(args []string) error {
 		err = errors.Join(err, policy.Trust(plan.Dirs, file))
 	}
 	for _, remote := range added {
-		err = errors.Join(err, gitconfig.AddedTo(plan.Dirs.State, remote.Repo).Trust())
+		err = errors.Join(err, policy.TrustRemote(plan.Dirs, remote))
 	}
 	if err == nil {
 		fmt.Println("Trusted, until the next change.")

@@ -47,7 +47,7 @@ func (s *Server) site(remote policy.Remote) *site {
 	t.base = url.URL{Scheme: remote.Target.Scheme, Host: remote.Target.Host, Path: strings.TrimRight(remote.Target.Path, "/")}
 	t.transport = sync.OnceValues(t.newTransport)
 	system, _ := gitconfig.ReadFile("/etc/gitconfig") // git itself reports a broken one
-	for _, e := range slices.Concat(system, s.Plan.Git.Config) {
+	for _, e := range slices.Concat(system, remote.Config) {
 		if e.Section == "http" && (e.Subsection == "" || applies(e.Subsection, remote)) {
 			t.config = append(t.config, e)
 		}
@@ -291,7 +291,7 @@ func (t *site) helperLogin(ctx context.Context) (*url.Userinfo, error) {
 		return nil, err
 	}
 	count, _ := strconv.Atoi(os.Getenv("GIT_CONFIG_COUNT"))
-	for _, e := range t.server.Plan.Git.Config {
+	for _, e := range t.remote.Config {
 		if e.Section == "credential" || e.Key() == "core.askpass" {
 			cmd.Env = append(cmd.Env, fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", count, e.Key()), fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", count, e.Value))
 			count++
