@@ -3,6 +3,8 @@ package policy
 import (
 	"cmp"
 	"os"
+	"slices"
+	"strings"
 
 	"paddock/policy/files"
 	"paddock/policy/permission"
@@ -16,7 +18,12 @@ func (p *Plan) agentQuery(name string) profile.Query {
 		Environ: os.Environ(), Trusted: p.Trusted,
 	}
 	for _, item := range p.Env {
-		query.Environ = append(query.Environ, item.Value)
+		name, _, _ := strings.Cut(item.Value, "=")
+		query.Environ, query.Given = append(query.Environ, item.Value), append(query.Given, name)
+	}
+	// A key that the user granted to a command is not the agent's to have.
+	for _, secret := range p.Secrets {
+		query.Environ = slices.DeleteFunc(query.Environ, func(pair string) bool { return strings.HasPrefix(pair, secret.Name+"=") })
 	}
 	for _, item := range p.RW {
 		query.Writable = append(query.Writable, item.Value)

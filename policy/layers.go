@@ -113,11 +113,12 @@ func readBounded(path string, plain bool) ([]byte, error) {
 // policyLayer reads the file that --policy names, which may be a pipe.
 func (p *Plan) policyLayer(path string) (layer, error) {
 	path = p.Dirs.Abs(p.Dir, path)
-	_, written := p.writtenIn(realPath(path))
-	if written {
-		path = realPath(path)
+	source := realPath(path)
+	_, written := p.writtenIn(source)
+	if !written {
+		source = path
 	}
-	data, err := readBounded(path, written)
+	data, err := readBounded(source, written)
 	if err != nil {
 		return layer{}, fmt.Errorf("--policy: %w", err)
 	}

@@ -3,6 +3,7 @@ package policy
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -11,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // maxLinks is the kernel's own bound on the links in one path.
@@ -40,14 +43,17 @@ func holds(items []Item, path string) bool {
 // follow resolves an absolute path as the kernel does, and lists the links that
 // it crossed.
 func follow(path string) (string, []Link, error) {
+	if direct(path) == nil {
+		return filepath.Clean(path), nil, nil
+	}
 	var links []Link
+	var buf [syscall.PathMax]byte
 	real, todo := "/", strings.Split(path, "/")
 	for len(todo) > 0 {
 		next := filepath.Join(real, todo[0])
 		if todo = todo[1:]; next == real {
 			continue
 		}
-		var buf [syscall.PathMax]byte
 		n, err := syscall.Readlink(next, buf[:])
 		if err == syscall.EINVAL { // there, and not a link
 			real = next
@@ -67,6 +73,16 @@ func follow(path string) (string, []Link, error) {
 		todo = append(strings.Split(target, "/"), todo...)
 	}
 	return real, links, nil
+}
+
+// direct spares most paths the walk. It fails with ENOENT if a part is missing
+// and no link comes before it.
+func direct(path string) error {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return err
+	}
+	return unix.Close(fd)
 }
 
 // locate is follow for a path that is about to be granted or read. It refuses
@@ -190,12 +206,15 @@ func list(folder string) []fs.DirEntry {
 }
 
 func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
+	var stat syscall.Stat_t
+	return syscall.Lstat(path, &stat) == nil
 }
 
 // realPath resolves the links in as much of path as exists.
 func realPath(path string) string {
+	if err := direct(path); err == nil || errors.Is(err, unix.ENOENT) {
+		return filepath.Clean(path)
+	}
 	if real, _, err := follow(path); err == nil {
 		return real
 	}

@@ -52,11 +52,13 @@ func Resolve(flags Settings) (*Plan, error) {
 		}
 		given = slices.Insert(given, 0, l)
 	}
-	if r.Thread, err = FindThread(dirs, cmp.Or(flags.Thread, given[0].Thread), r.Dir); err != nil {
+	if r.Thread, err = findThread(dirs, r.limits, cmp.Or(flags.Thread, given[0].Thread), r.Dir); err != nil {
 		return nil, err
 	}
 	r.Rules = rule.Defaults(dirs.Home, r.Thread.Folders)
-	r.addSystem(r.limits.private)
+	r.addSystem(r.limits)
+	sealed := make(chan []Item, 1) // as root, it takes as long as all the rest
+	go func() { sealed <- findSealed(r.System) }()
 	r.addLauncherEnv()
 	for _, step := range []func() error{
 		r.addThreadFolders,
@@ -69,6 +71,7 @@ func Resolve(flags Settings) (*Plan, error) {
 	}
 	r.addToolchains(r.limits)
 	r.settle()
+	r.Sealed = <-sealed
 	return r.Plan, nil
 }
 
@@ -123,7 +126,11 @@ func (r *resolver) addLayers(given []layer) error {
 		}
 	}
 	if file := given[0].file; file != "" {
-		r.guardFile(file, "--policy")
+		real, links, _ := follow(file) // a pipe has no path, and needs no guard
+		r.guardFile(real, "--policy")
+		for _, link := range links {
+			r.guardFile(link.Path, "--policy")
+		}
 	}
 	return nil
 }

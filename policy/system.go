@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -25,9 +26,9 @@ const rootSecrets = `/etc/ssl/private /etc/pki/tls/private /etc/security/opasswd
 	/etc/mysql/debian.cnf /etc/docker/key.json /etc/letsencrypt /etc/kubernetes /etc/rancher
 	/etc/wireguard /etc/openvpn /etc/netplan /etc/wpa_supplicant /etc/ppp /etc/gitlab-runner`
 
-// addSystem grants the system's folders, without the secrets in them.
-func (p *Plan) addSystem(private []string) {
-	private = append(slices.Clip(private), realPath(p.Dirs.Home))
+// addSystem grants the system's folders.
+func (p *Plan) addSystem(limits offLimits) {
+	private := append(slices.Clip(limits.private), limits.home)
 	for folder := range strings.FieldsSeq(systemFolders) {
 		if unix.Access(folder, unix.F_OK) != nil {
 			continue
@@ -38,21 +39,24 @@ func (p *Plan) addSystem(private []string) {
 			p.System = append(p.System, Item{part, builtIn})
 		}
 	}
+}
 
-	// Root keeps its files when it loses its capabilities, and any user keeps
-	// their groups. So seal what this user can read only by being who they are.
+// findSealed lists what in system this user can read only by being who they are.
+// Root keeps its files when it loses its capabilities, and any user their groups.
+func findSealed(system []Item) (sealed []Item) {
 	secrets := strings.Fields(groupSecrets)
 	if os.Getuid() == 0 {
 		secrets = slices.Concat(notPublic("/etc"), notPublic("/etc/ssh"), strings.Fields(rootSecrets))
 	}
 	for _, path := range secrets {
-		if unix.Access(path, unix.R_OK) != nil && unix.Access(path, unix.X_OK) != nil {
+		if err := unix.Access(path, unix.R_OK); errors.Is(err, unix.ENOENT) || err != nil && unix.Access(path, unix.X_OK) != nil {
 			continue
 		}
-		if path = realPath(path); holds(p.System, path) && !holds(p.Sealed, path) && !empty(path) {
-			p.Sealed = append(p.Sealed, Item{path, builtIn})
+		if path = realPath(path); holds(system, path) && !holds(sealed, path) && !empty(path) {
+			sealed = append(sealed, Item{path, builtIn})
 		}
 	}
+	return sealed
 }
 
 // empty spares the launch a mount that would cover nothing.
@@ -74,9 +78,10 @@ func notPublic(folder string) []string {
 	defer dir.Close()
 	names, _ := dir.Readdirnames(0)
 	var paths []string
+	fd := int(dir.Fd())
 	for _, name := range names {
 		var stat unix.Stat_t
-		if unix.Fstatat(int(dir.Fd()), name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && stat.Mode&unix.S_IROTH == 0 {
+		if unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && stat.Mode&unix.S_IROTH == 0 {
 			paths = append(paths, filepath.Join(folder, name))
 		}
 	}

@@ -32,22 +32,30 @@ type storedThread struct {
 // FindThread returns the thread called name or, if name is empty, the default
 // one for the directory dir: the git work tree around it, or else dir itself.
 func FindThread(dirs Dirs, name, dir string) (Thread, error) {
-	if name != "" {
-		return namedThread(dirs, name)
-	}
 	dir, err := workingDir(dir)
 	if err != nil {
 		return Thread{}, err
 	}
-	tops := dirs.offLimits()
-	for top := dir; tops.check(top) == nil; top = filepath.Dir(top) {
+	return findThread(dirs, dirs.offLimits(), name, dir)
+}
+
+func findThread(dirs Dirs, limits offLimits, name, dir string) (Thread, error) {
+	if name != "" {
+		return namedThread(dirs, name)
+	}
+	for top := dir; limits.check(top) == nil; top = filepath.Dir(top) {
 		// A run that removes .git must not hand the next one an outer repository.
 		thread := dirs.defaultThread(top)
-		if stored, _ := readThread(thread.definition()); stored.Git || exists(filepath.Join(top, ".git")) {
-			return thread, tops.checkThread(top)
+		if exists(filepath.Join(top, ".git")) || wasWorkTree(thread) {
+			return thread, limits.checkThread(top)
 		}
 	}
-	return dirs.defaultThread(dir), tops.checkThread(dir)
+	return dirs.defaultThread(dir), limits.checkThread(dir)
+}
+
+func wasWorkTree(thread Thread) bool {
+	stored, _ := readThread(thread.definition())
+	return stored.Git
 }
 
 func workingDir(dir string) (string, error) {

@@ -83,7 +83,7 @@ func explainUnder(kind policy.Walls, facts []policy.Fact, w io.Writer, plan *pol
 		report.Paths = append(report.Paths, reach)
 	}
 	if len(q.Paths) == 0 {
-		for _, more := range []func(*policy.Plan) ([]policy.Fact, error){explainFiles, explainNetwork, explainSecrets, explainAgent} {
+		for _, more := range []func(*policy.Plan) ([]policy.Fact, error){explainFiles, explainNetwork, explainSecrets, explainAgent, explainCheckpoints} {
 			facts, err := more(plan)
 			if err != nil {
 				return err
