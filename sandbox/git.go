@@ -97,6 +97,11 @@ func (r *run) offerGitHelper(settings *gitremote.Settings, server *gitremote.Ser
 		for _, format := range []string{"openpgp", "x509", "ssh"} {
 			settings.Add("gpg", format, "program", script)
 		}
+		// Only the environment outranks a program that the project's config names.
+		own := r.plan.Git.Config[len(r.plan.Git.Global):]
+		if i := slices.IndexFunc(own, func(e gitconfig.Entry) bool { return e.Section == "gpg" && e.Name == "program" }); i >= 0 {
+			r.main.spec.Setenv("GIT_CONFIG_PARAMETERS", "'"+own[i].Key()+"'='"+script+"'")
+		}
 	}
 	if ssh {
 		r.main.spec.Setenv("GIT_SSH_COMMAND", text.Quote(script)+" ssh")

@@ -266,12 +266,18 @@ func TestGitSigning(t *testing.T) {
 			m.run("paddock", "sh", "-ec", "git commit -q --allow-empty -m signed; git tag -s -m signed v1")
 			m.run("sh", "-ec", "git verify-commit HEAD; git verify-tag v1")
 
-			ask := `$(git config gpg.ssh.program) -Y sign -n git -f key note`
+			ask := `$(git config gpg.ssh.program) -Y sign -n git -f ~/key.pub note`
 			if format == "gpg" {
 				ask = `$(git config gpg.openpgp.program) --status-fd=2 -bsau "Some User <user@example.test>" < note`
-				m.fails("only with the key", "sh", "-c", `git cat-file commit HEAD | $(git config gpg.openpgp.program) --status-fd=2 -bsau other`)
 			} else {
 				m.run("paddock", "git", "verify-commit", "HEAD")
+				// A key of the run's own signs as itself, and a key given as text is found in the user's agent.
+				own := m.run("paddock", "sh", "-ec", `ssh-keygen -q -t ed25519 -N "" -f ~/own; git -c user.signingkey=~/own commit -q --allow-empty -m own; git log -1 --format=%G?`)
+				m.run("sh", "-c", `git config --global user.signingkey "key::$(cat ~/key.pub)"`)
+				m.run("ssh-agent", "sh", "-ec", "ssh-add -q ~/key; paddock git commit -q --allow-empty -m agent; git verify-commit HEAD; git config --global user.signingkey '~/key.pub'")
+				if own != "U\n" {
+					t.Errorf("the signature of the run's own key has status %q", own)
+				}
 			}
 			m.write("note", "I owe you all that I have\n")
 			m.fails("only commits and tags", "sh", "-c", ask)

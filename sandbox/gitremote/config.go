@@ -11,21 +11,25 @@ import (
 	"paddock/policy/text"
 )
 
-// statusNotOurs tells the script to run the plain ssh, which has no key of the user's.
+// statusNotOurs tells the script to run the plain program, which has no key of the user's.
 const statusNotOurs = 254
 
 // Script returns the program that git runs in place of ssh, gpg and ssh-keygen.
 // It stays inside the walls, so that the supervisor opens no file of the run's.
 func Script(helper string) []byte {
 	return fmt.Appendf(nil, `#!/bin/sh
-helper=%s
+outside() { %s "$@"; status=$?; [ $status = %d ] || exit $status; }
 case "$1 $2" in
-"-Y sign") for file; do :; done; exec "$helper" sign ssh - <"$file" >"$file.sig" ;;
-"-Y "*) exec ssh-keygen "$@" ;;
-"--status-fd=2 -bsau") exec "$helper" sign gpg "$3" ;;
-"ssh "*) "$helper" "$@"; status=$?; [ $status = %d ] || exit $status; exec "$@" ;;
-*) exec gpg "$@" ;;
+"ssh "*) outside "$@"; exec "$@" ;;
+"--status-fd=2 -bsau") outside sign gpg "$3" ;;
+"-Y sign")
+	for file; do :; done
+	case $6 in */.git_signing_key_tmp*) key=$(cat "$6") ;; *) key=$6 ;; esac
+	outside sign ssh "$key" <"$file" >"$file.sig"
+	rm "$file.sig" ;;
 esac
+[ "$1" = -Y ] && exec ssh-keygen "$@"
+exec gpg "$@"
 `, text.Quote(helper), statusNotOurs)
 }
 

@@ -64,7 +64,7 @@ func (s *Server) Helper(ctx context.Context, call *broker.Call) (int, error) {
 	default:
 		err = errors.New("this helper is for git's own use")
 	}
-	if errors.Is(err, errNoRemote) {
+	if errors.Is(err, errNotOurs) {
 		return statusNotOurs, nil
 	}
 	if exit, ok := err.(*exec.ExitError); ok && exit.ExitCode() > 0 { //nolint:errorlint // a wrapped one has more to say
@@ -73,11 +73,12 @@ func (s *Server) Helper(ctx context.Context, call *broker.Call) (int, error) {
 	return 0, err
 }
 
-var errNoRemote = errors.New("not one of the project's remotes")
+// errNotOurs is for a remote or a key that is not in the plan.
+var errNotOurs = errors.New("not one of the project's remotes")
 
 // choose returns the remote that match accepts, if the run may use service there.
 func (s *Server) choose(service string, match func(policy.Remote) bool) (policy.Remote, error) {
-	err := errNoRemote
+	err := errNotOurs
 	for _, remote := range s.Plan.Git.Remotes {
 		switch {
 		case !match(remote):

@@ -114,12 +114,13 @@ func (s *Server) forward(w http.ResponseWriter, r *http.Request) error {
 		}
 		return canonical(base, remote) == siteOf(remote)
 	})
-	if errors.Is(err, errNoRemote) {
+	if errors.Is(err, errNotOurs) {
 		return fmt.Errorf("%q is %w", address, err)
 	} else if err != nil {
 		return err
 	}
 
+	_ = http.NewResponseController(w).EnableFullDuplex() // a remote may answer before it has read all
 	var body io.Reader = r.Body
 	if service == receivePack && r.Method == http.MethodPost && !s.Plan.Push {
 		if r.Header.Get("Content-Encoding") != "" {

@@ -35,8 +35,11 @@ func (s *Server) sign(ctx context.Context, call *broker.Call, format, asked stri
 			cmp.Or(os.Getenv("GIT_COMMITTER_NAME"), config.Get("committer.name"), config.Get("user.name")),
 			cmp.Or(os.Getenv("GIT_COMMITTER_EMAIL"), config.Get("committer.email"), config.Get("user.email"), os.Getenv("EMAIL")))
 	}
-	if !Signs(config) || key == "" || (format == "ssh") != (config.Get("gpg.format") == "ssh") || format != "ssh" && asked != key {
-		return &policy.Refusal{Err: errors.New("a run signs only with the key that the user set for git"), Hint: "outside the run: git config --global user.signingkey KEY"}
+	// Git has expanded "~" with the run's HOME, and dropped "key::".
+	rest, inHome := strings.CutPrefix(key, "~/")
+	same := asked == strings.TrimPrefix(key, "key::") || inHome && strings.HasSuffix(asked, "/"+rest)
+	if !Signs(config) || key == "" || !same || (format == "ssh") != (config.Get("gpg.format") == "ssh") {
+		return errNotOurs
 	}
 	object, err := io.ReadAll(io.LimitReader(call.Stdin, maxObject+1))
 	if err != nil {
