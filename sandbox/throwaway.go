@@ -11,6 +11,7 @@ import (
 	"paddock/policy/files"
 	"paddock/policy/text"
 	"paddock/sandbox/checkpoint"
+	"paddock/sandbox/guard"
 	"paddock/sandbox/record"
 )
 
@@ -38,6 +39,11 @@ func (r *run) copyFolders() error {
 	plan.Thread.Home = filepath.Join(dir, "home")
 	r.plan = &plan
 	private := &checkpoint.Copy{Dir: filepath.Join(dir, "at"), Folders: writable(r.plan), Hidden: r.files.Hidden()}
+	for _, hidden := range r.files.guard.Hidden() {
+		if hidden.Glob == guard.GitCredential {
+			private.Configs = append(private.Configs, hidden.Path)
+		}
+	}
 	if err := r.cannotSave("a copy", r.makeCopy(private)); err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 
@@ -153,8 +154,16 @@ func explainCheckpoints(plan *policy.Plan) ([]policy.Fact, error) {
 	} {
 		facts = append(facts, policy.Fact{Topic: "checkpoint", Value: rule, Source: "built-in"})
 	}
+	const mostAlike = 10 // a Python project has a __pycache__ in every folder
+	alike := map[string]int{}
 	for _, note := range checkpoint.LeftOut(writable(plan)) {
-		facts = append(facts, policy.Fact{Topic: "checkpoint", Value: "leaves out " + note.Path, Source: note.Text})
+		name := filepath.Base(note.Path)
+		if alike[name]++; alike[name] == mostAlike+1 {
+			note.Path = "more that are named " + name
+		}
+		if alike[name] <= mostAlike+1 {
+			facts = append(facts, policy.Fact{Topic: "checkpoint", Value: "leaves out " + note.Path, Source: note.Text})
+		}
 	}
 	return facts, nil
 }

@@ -41,7 +41,11 @@ func undoCommand(args []string) error {
 				"or save and overwrite those too: " + run.commandFor("undo --force", run.ID),
 		}
 	}
-	for _, note := range edit.Left {
+	for i, note := range edit.Left {
+		if i == 20 {
+			say(fmt.Sprintf("leaving %d more as they are", len(edit.Left)-i))
+			break
+		}
 		say(fmt.Sprintf("leaving %s as it is (%s)", text.Escape(run.Rel(note.Path)), note.Text))
 	}
 	if len(edit.Actions) == 0 {

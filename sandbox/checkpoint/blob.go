@@ -106,6 +106,14 @@ func (s *Store) copyOut(w io.Writer, b blob) error {
 }
 
 func (s *Store) read(b blob) ([]byte, error) {
+	if b.pack != 0 { // a listing, most often
+		data := make([]byte, b.size)
+		if pack, err := s.openPack(b); err == nil {
+			if _, err := pack.ReadAt(data, b.offset); err == nil && sha256.Sum256(data) == b.sum {
+				return data, nil
+			}
+		}
+	}
 	out := bytes.NewBuffer(make([]byte, 0, b.size))
 	err := s.copyOut(out, b)
 	return out.Bytes(), err

@@ -29,14 +29,24 @@ func inDotGit(name string) bool { return strings.Contains(strings.ToLower(name)+
 // gitRoots returns the writable folders that are repositories with no work tree.
 func (r *Run) gitRoots(rd *reader) (roots []string) {
 	for _, root := range r.before {
-		if isGitDir(rd.list(root).names()) && !root.holds(rd, ".git") {
+		if root.name != r.Project && rd.list(root).isGitDir() {
 			roots = append(roots, root.name)
 		}
 	}
 	return roots
 }
 
-func (e entry) holds(rd *reader, name string) bool { return rd.list(e).find(name).exists() }
+// inGit returns a test for the paths that are git's own. The project itself may
+// lie in a git folder, where some tools put worktrees.
+func (r *Run) inGit(rd *reader) func(name string) bool {
+	gitRoots := r.gitRoots(rd)
+	return func(name string) bool {
+		if within(name, r.Project) {
+			return inDotGit(name[len(r.Project):])
+		}
+		return inDotGit(name) || withinAny(name, gitRoots)
+	}
+}
 
 // Rel returns a path relative to the project.
 func (r *Run) Rel(name string) string {
@@ -86,10 +96,8 @@ func (r *Run) work(rd *reader) ([]change, error) {
 	if len(changes) == 0 {
 		return nil, rd.err
 	}
-	behind, gitRoots := setOf(slices.Concat(r.Guarded, r.Ignored)), r.gitRoots(rd)
-	changes = slices.DeleteFunc(changes, func(c change) bool {
-		return behind[c.path] || inDotGit(c.path) || withinAny(c.path, gitRoots)
-	})
+	behind, inGit := setOf(slices.Concat(r.Guarded, r.Ignored)), r.inGit(rd)
+	changes = slices.DeleteFunc(changes, func(c change) bool { return behind[c.path] || inGit(c.path) })
 	return changes, rd.err
 }
 
@@ -201,14 +209,14 @@ func (r *Run) secrets(rd *reader, changes []change) (func(change) bool, error) {
 // sift finds the changes to a copy that stay behind, while the copy is still there.
 func (r *Run) sift(guarded func(name string, folder bool) bool) error {
 	rd := r.store.reader()
-	hidden, gitRoots := setOf(r.Hidden), r.gitRoots(rd)
+	hidden, inGit := setOf(r.Hidden), r.inGit(rd)
 	for _, root := range r.before {
 		original, copied := newTracker(root.name), newTracker(r.Copy+root.name)
 		after := slices.DeleteFunc(slices.Clone(r.after), func(e entry) bool { return e.name != root.name })
 		for _, c := range rd.compare(nil, "", listing{root}, after) {
 			folder := c.to.isDir() || !c.to.exists() && c.from.isDir()
 			switch {
-			case inDotGit(c.path) || withinAny(c.path, gitRoots):
+			case inGit(c.path):
 				if c.showsInGit() && runByGit(c.path) {
 					r.Guarded = append(r.Guarded, c.path)
 				}

@@ -25,6 +25,8 @@ type Copy struct {
 	Folders []string
 	// Hidden paths are left out.
 	Hidden []string
+	// Configs are git config files beside the usual ones, such as included files.
+	Configs []string
 }
 
 // Move returns text with each path in the folders changed to that in the copy.
@@ -145,10 +147,8 @@ func (cp *copier) folder(in passage, name string, mode uint32) error {
 		return err
 	}
 	defer unix.Close(to)
-	here := passage{
-		from: from, to: to, git: in.git || isGitDir(names) && !slices.Contains(names, ".git"),
-		python: in.python || slices.Contains(names, "pyvenv.cfg") || slices.Contains(names, "conda-meta"),
-	}
+	holds := func(name string) bool { return slices.Contains(names, name) }
+	here := passage{from, to, in.git && !holds(".git") || isGitDir(holds), in.python || holds("pyvenv.cfg") || holds("conda-meta")}
 	var group sync.WaitGroup
 	// Files are made in turn: the kernel locks their folder for each.
 	for _, child := range names {
@@ -175,7 +175,7 @@ func (cp *copier) file(in passage, name string) error {
 		return err
 	}
 	cp.files.Add(1)
-	config := in.git && (base == "config" || base == "config.worktree")
+	config := in.git && (base == "config" || base == "config.worktree") || slices.Contains(cp.Configs, name)
 	if config {
 		var text []byte
 		if text, err = io.ReadAll(io.LimitReader(from, maxParsed)); err == nil {

@@ -21,8 +21,10 @@ func (r *reader) gitDirs(roots listing, name string) (dirs []string) {
 	for _, e := range roots {
 		for at := e.name; within(name, at) && e.isDir(); {
 			list := r.list(e)
-			if list.find("HEAD").exists() && list.find("objects").isDir() && list.find("refs").isDir() && !list.find(".git").exists() {
+			if list.isGitDir() {
 				dirs = append(dirs, at)
+			} else if at != name && list.find(".git").exists() {
+				dirs = nil // a work tree
 			}
 			part, _, _ := strings.Cut(strings.TrimPrefix(name[len(at):], "/"), "/")
 			at, e = at+"/"+part, list.find(part)
@@ -48,12 +50,12 @@ func (u *undo) repo(dir string) *repo {
 	states := []listing{u.before, u.after, u.now}
 	seen := map[string]bool{}
 	for _, state := range states {
-		for _, name := range u.list(u.at(state, dir+"/worktrees")).names() {
-			own := dir + "/worktrees/" + name
-			if seen[name] {
+		for _, tree := range u.list(u.at(state, dir+"/worktrees")) {
+			own := dir + "/worktrees/" + tree.name
+			if seen[own] {
 				continue
 			}
-			seen[name] = true
+			seen[own] = true
 			if !withinAny(gitconfig.Pointer(own, u.text(u.at(state, own+"/gitdir"))), u.run.Folders) {
 				g.others = append(g.others, own)
 			} else if u.before.find(dir).exists() {

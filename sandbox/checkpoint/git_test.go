@@ -19,6 +19,7 @@ func TestUndoOfGitCommands(t *testing.T) {
 	for name, script := range map[string]string{
 		"reset and clean": "git reset -q --hard HEAD~; git clean -qfdx",
 		"no .git":         "rm -rf .git",
+		"a gutted .git":   "cd .git; rm -rf HEAD index logs objects packed-refs refs",
 		"a new .git":      "rm -rf .git; git init -q; git add .; git commit -qm new",
 		"pruned history":  "git reset -q --hard v1; git tag -d v1; git stash clear; git reflog expire --expire=now --all; git gc -q --prune=now",
 		"branches":        "git branch -qD topic nest/ed; git branch nest; git switch -qc topic/two; git commit -qam three; git tag v2",
@@ -121,4 +122,20 @@ func TestDiffPrintsAsGitDoes(t *testing.T) {
 	wantText(t, patch.String(), b.sh("git add -A; git diff --cached"))
 	check(t, must(run.Diff([]string{b.dir + "/bin", b.dir + "/code", b.dir + "/mode", b.dir + "/old", b.dir + "/new"})).Stat(&stat))
 	wantText(t, stat.String(), b.sh("git diff --cached --stat -- bin code mode old new"))
+}
+
+func TestWorktreeInsideTheGitFolder(t *testing.T) {
+	b := newBench(t)
+	b.sh(repoScript + "; git worktree add -q .git/trees/topic topic")
+	b.dir, b.folders = b.dir+"/.git/trees/topic", []string{b.dir + "/.git/trees/topic", b.dir + "/.git"}
+	b.sh("echo old >Cargo.lock")
+	const work, state = "echo new >>Cargo.lock; git add .; git commit -qm new", "git rev-parse HEAD; git status -s; cat Cargo.lock"
+	before := b.sh(state)
+	patch := b.patch(b.throwaway(func(dir string) { b.shIn(dir, work) }))
+	run := b.run(work)
+	if wantText(t, b.patch(run), patch); !strings.HasSuffix(patch, " old\n+new\n") {
+		t.Error(patch)
+	}
+	b.do(run.Undo(nil))
+	wantText(t, b.sh(state), before)
 }

@@ -44,7 +44,7 @@ func LeftOut(folders []string) (notes []Note) {
 			switch {
 			case err != nil:
 				why = unreadable
-			case inDotGit(name) && d.IsDir():
+			case d.Name() == ".git" && d.IsDir():
 				return fs.SkipDir
 			case name != root:
 				if info, err := d.Info(); err == nil && (d.IsDir() || info.Size() > MaxIgnored) {

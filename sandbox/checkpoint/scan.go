@@ -57,6 +57,7 @@ type place struct {
 	fd    int
 	path  string
 	depth int
+	repo  bool     // it is a git folder
 	git   *tracker // nil inside a git folder, where nothing is left out
 }
 
@@ -68,7 +69,9 @@ func (s *Store) take(scope Scope, earlier listing, follow bool) (listing, int64,
 	for _, root := range scope.Folders {
 		onDisk := scope.Copy + root
 		parent, err := openFolder(path.Dir(onDisk))
-		if err != nil {
+		if replaced(err) {
+			continue
+		} else if err != nil {
 			return nil, 0, fmt.Errorf("open %q: %w", path.Dir(onDisk), err)
 		}
 		e := sc.visit(place{fd: parent, path: path.Dir(onDisk), git: newTracker(onDisk)}, path.Base(root), earlier.find(root))
@@ -128,8 +131,8 @@ func (sc *scan) fill(in place, e, old entry) (_ entry, err error) {
 		return e, nil
 	}
 	fresh := old.out == kept && !old.racy && old.stamp == e.stamp && old.mode == e.mode
-	if fresh && !e.isDir() && old.size == e.size {
-		e.data = old.data
+	if fresh && (e.isDir() && old.size == 0 || !e.isDir() && old.size == e.size) {
+		e.size, e.data = old.size, old.data
 		return e, nil
 	}
 	need := uint32(0o400)
@@ -179,7 +182,7 @@ func (sc *scan) leaveOut(in place, e, old entry) reason {
 	switch {
 	case in.depth > maxDepth:
 		return tooDeep
-	case sc.scope.Copy != "" && in.git == nil && e.name == "objects" && (in.depth == 1 || inDotGit(name)):
+	case sc.scope.Copy != "" && in.repo && e.name == "objects" && (in.depth == 1 && in.path != sc.scope.Copy+sc.scope.Project || inDotGit(name)):
 		return rebuildable // a copy's history is not brought back
 	case sc.follow && old.kind() == e.kind() && (old.out == rebuildable || old.out == large):
 		return old.out
@@ -199,24 +202,30 @@ func (sc *scan) folder(in place, e, old entry, fresh bool) (entry, error) {
 	if err != nil { // A damaged cache is no cache.
 		before, old, fresh = nil, entry{}, false
 	}
-	names := before.names()
+	// Each entry starts as the earlier one, or as a bare name.
+	list := slices.Clone(before)
 	if !fresh {
-		if names, err = readNames(fd); err != nil {
+		names, err := readNames(fd)
+		if err != nil {
 			return e, err
 		}
+		list = make(listing, len(names))
+		for i, name := range names {
+			list[i] = before.find(name)
+			list[i].name = name
+		}
 	}
-	here := place{fd, path.Join(in.path, e.name), in.depth + 1, in.git}
-	if isGitDir(names) {
+	here := place{fd, path.Join(in.path, e.name), in.depth + 1, list.isGitDir(), in.git}
+	if here.repo {
 		here.git = nil
 	}
-	list := make(listing, len(names))
 	var group sync.WaitGroup
-	for i, name := range names {
-		was := before.find(name)
+	for i := range list {
+		was := &list[i]
 		if was.isDir() && (was.size >= shareFrom || old.size >= 10*shareFrom) || !old.exists() && i%8 == 7 {
-			sc.crew.do(&group, func() { list[i] = sc.visit(here, name, before.find(name)) })
+			sc.crew.do(&group, func() { *was = sc.visit(here, was.name, *was) })
 		} else {
-			list[i] = sc.visit(here, name, was)
+			*was = sc.visit(here, was.name, *was)
 		}
 	}
 	group.Wait()
@@ -242,14 +251,4 @@ func cached(e, stored entry) bool {
 		e.stamp, e.racy = stored.stamp, stored.racy
 	}
 	return e == stored
-}
-
-// isGitDir recognises a repository by the sorted names in it, as git does.
-func isGitDir(names []string) bool {
-	for _, name := range [...]string{"HEAD", "objects", "refs"} {
-		if _, ok := slices.BinarySearch(names, name); !ok {
-			return false
-		}
-	}
-	return true
 }

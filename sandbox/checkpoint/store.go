@@ -370,8 +370,10 @@ func (s *Store) watch(job string, count *atomic.Int64) (stop func()) {
 		mu.Lock()
 		defer mu.Unlock()
 		if !stopped {
-			shown = true
-			s.Progress(job, count.Load(), false)
+			if files := count.Load(); files > 0 {
+				shown = true
+				s.Progress(job, files, false)
+			}
 			timer.Reset(time.Second)
 		}
 	})

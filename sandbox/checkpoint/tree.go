@@ -5,6 +5,7 @@ import (
 	"errors"
 	"path"
 	"slices"
+	"sort"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -68,23 +69,23 @@ func (e entry) same(other entry) bool {
 type listing []entry
 
 func (l listing) find(name string) entry {
-	i, ok := slices.BinarySearchFunc(l, name, func(e entry, name string) int { return strings.Compare(e.name, name) })
-	if !ok {
-		return entry{}
+	if i, ok := sort.Find(len(l), func(i int) int { return strings.Compare(name, l[i].name) }); ok {
+		return l[i]
 	}
-	return l[i]
+	return entry{}
+}
+
+func (l listing) isGitDir() bool {
+	return isGitDir(func(name string) bool { return l.find(name).name != "" })
+}
+
+// isGitDir recognises a repository by the names in it, as git does.
+func isGitDir(holds func(name string) bool) bool {
+	return holds("HEAD") && holds("objects") && holds("refs") && !holds(".git")
 }
 
 func (l listing) sort() {
 	slices.SortFunc(l, func(a, b entry) int { return strings.Compare(a.name, b.name) })
-}
-
-func (l listing) names() []string {
-	names := make([]string, len(l))
-	for i, e := range l {
-		names[i] = e.name
-	}
-	return names
 }
 
 // numbers is how many varints precede an entry's hash and name.
@@ -112,7 +113,7 @@ func (l listing) encode() []byte {
 var errDamaged = errors.New("the checkpoint is damaged")
 
 func decode(data []byte) (listing, error) {
-	list := make(listing, 0, len(data)/72)
+	list, names := make(listing, 0, len(data)/72+1), string(data)
 	for len(data) > 0 {
 		var n [numbers]uint64
 		for i := range n {
@@ -130,7 +131,7 @@ func decode(data []byte) (listing, error) {
 		if data = data[copy(e.data.sum[:], data):]; n[0] == 0 || n[0] > uint64(len(data)) || e.out > tooDeep {
 			return nil, errDamaged
 		}
-		e.name, data = string(data[:n[0]]), data[n[0]:]
+		e.name, data = names[len(names)-len(data):][:n[0]], data[n[0]:]
 		list = append(list, e)
 	}
 	return list, nil
