@@ -23,6 +23,7 @@ const (
 	// break for it to count as an encoder's wrapping.
 	minWrapped = 32
 	filterBits = 18
+	maxStride  = 28
 )
 
 // Replacement asks for every form of Secret to be replaced by With.
@@ -40,6 +41,9 @@ type Redactor struct {
 	forms  []form
 	filter [1 << filterBits / 64]uint64
 	first  [256]bool
+	// Each form has stride+4 bytes or more. grams has the hash of each four of those.
+	stride int
+	grams  [1 << filterBits / 64]uint64
 }
 
 type form struct {
@@ -49,7 +53,7 @@ type form struct {
 
 // NewRedactor returns a Redactor for the replacements.
 func NewRedactor(replacements ...Replacement) *Redactor {
-	r := &Redactor{}
+	r := &Redactor{stride: maxStride}
 	for _, each := range replacements {
 		if len(each.Secret) < MinSecret {
 			continue
@@ -73,6 +77,11 @@ func (r *Redactor) add(with string, wraps bool, texts []string) {
 			bit := hash(binary.LittleEndian.Uint32([]byte(text[:4])))
 			r.filter[bit/64] |= 1 << (bit % 64)
 			r.first[text[0]] = true
+			r.stride = min(r.stride, len(text)-4)
+			for i := range r.stride + 1 {
+				bit := hash(binary.LittleEndian.Uint32([]byte(text[i : i+4])))
+				r.grams[bit/64] |= 1 << (bit % 64)
+			}
 		}
 	}
 }
@@ -219,18 +228,30 @@ func (s *Stream) scan(last bool) {
 
 // skip returns the first place from at on where a form may begin.
 func (r *Redactor) skip(data []byte, at int) int {
-	for ; at+4 <= len(data); at++ {
-		window := binary.LittleEndian.Uint32(data[at:])
-		if bit := hash(window); r.filter[bit/64]>>(bit%64)&1 != 0 {
-			return at
+	for at+4 <= len(data) {
+		// A form that begins within a stride covers the four bytes at its end.
+		for ; at+r.stride+4 <= len(data); at += r.stride + 1 {
+			window := binary.LittleEndian.Uint32(data[at+r.stride:])
+			if bit := hash(window); r.grams[bit/64]>>(bit%64)&1 != 0 || hasBreak(window) {
+				break
+			}
 		}
-		// A line may wrap within a form's first four bytes. Then lf or cr has a zero byte.
-		lf, cr := window^0x0a0a0a0a, window^0x0d0d0d0d
-		if ((lf-0x01010101)&^lf|(cr-0x01010101)&^cr)&0x80808080 != 0 && r.first[data[at]] && encodedBefore(data, at+1, minWrapped-3) {
-			return at
+		for end := min(at+r.stride, len(data)-4); at <= end; at++ {
+			window := binary.LittleEndian.Uint32(data[at:])
+			// A line may also wrap within a form's first four bytes.
+			if bit := hash(window); r.filter[bit/64]>>(bit%64)&1 != 0 ||
+				hasBreak(window) && r.first[data[at]] && encodedBefore(data, at+1, minWrapped-3) {
+				return at
+			}
 		}
 	}
 	return at
+}
+
+// hasBreak reports whether a window holds a line break. Then lf or cr has a zero byte.
+func hasBreak(window uint32) bool {
+	lf, cr := window^0x0a0a0a0a, window^0x0d0d0d0d
+	return ((lf-0x01010101)&^lf|(cr-0x01010101)&^cr)&0x80808080 != 0
 }
 
 // match finds the longest form that begins at data[at], and reports whether
