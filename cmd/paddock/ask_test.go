@@ -2,6 +2,8 @@ package main
 
 import (
 	"encoding/json"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -126,5 +128,28 @@ func TestAskOnlyRingsTheBellOverATUI(t *testing.T) {
 	m.run("paddock", "approve", m.nextAsk().ID)
 	if shown := term.expect(">"); shown != "\a>" {
 		t.Errorf("the TUI's terminal was sent %q", shown)
+	}
+}
+
+func TestChatApproverOfTheManual(t *testing.T) {
+	need(t, "curl", "jq")
+	posts := make(chan string, 1)
+	chat := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		var post struct{ Text string }
+		_ = json.NewDecoder(r.Body).Decode(&post)
+		posts <- post.Text
+	}))
+	defer chat.Close()
+	m := newMachine(t)
+	m.env = append(m.env, "CHAT_WEBHOOK_URL="+chat.URL)
+	cmd := m.start("paddock", "--ask", "mkdir *", "--ask-timeout", "1m", "--approver", checkoutPath(t, "docs/examples/approve-in-chat"), "mkdir", "```<!here>")
+	id := m.nextAsk().ID
+	eventually(t, "the chat has a post", func() bool { return len(posts) > 0 })
+	if post := <-posts; !strings.HasSuffix(post, "```\nmkdir '????!here?'\n```\npaddock approve "+id) {
+		t.Errorf("the chat got %q", post)
+	}
+	m.run("paddock", "approve", id)
+	if err := cmd.Wait(); err != nil {
+		t.Error(err)
 	}
 }
