@@ -33,7 +33,7 @@ type networkState struct {
 	requests atomic.Int64
 	// These write the bundles at first use, with and without the run's authority.
 	runTrustEnv, userTrustEnv func() ([]string, error)
-	learned   learned
+	learned                   learned
 }
 
 // startNetwork opens the run's only ways out.

@@ -107,7 +107,6 @@ type run struct {
 	secrets  secretsState
 	agent    agentState
 	network  networkState
-	landlock landlockState
 	report   reportState
 
 	cellSteps []func(*cell) error

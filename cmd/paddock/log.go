@@ -11,8 +11,6 @@ import (
 	"paddock/sandbox/record"
 )
 
-func init() { subcommands["log"] = logCommand }
-
 func logCommand(args []string) error {
 	flags := newFlags("log")
 	asJSON := flags.Bool("json", false, "print one JSON object a line")

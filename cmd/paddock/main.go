@@ -30,10 +30,24 @@ func main() {
 }
 
 func dispatch(args []string) error {
-	if len(args) > 0 && subcommands[args[0]] != nil {
-		return subcommands[args[0]](args[1:])
+	switch {
+	case len(args) == 0 || args[0] == "-h" || args[0] == "--help":
+		return helpCommand(nil)
+	case args[0] == "--version":
+		return versionCommand(nil)
 	}
-	return runCommand(args)
+	c, named := findCommand(args[0])
+	if named {
+		args = args[1:]
+	} else {
+		c, _ = findCommand("run")
+	}
+	err := c.run(args)
+	if errors.Is(err, pflag.ErrHelp) {
+		c.printHelp()
+		return nil
+	}
+	return err
 }
 
 // finish prints err, and returns the status to exit with.
@@ -44,9 +58,6 @@ func finish(err error) int {
 		return 0
 	case errors.As(err, &status):
 		return int(status)
-	case errors.Is(err, pflag.ErrHelp):
-		fmt.Print(runFlags("paddock", &policy.Settings{}).FlagUsages())
-		return 0
 	}
 	printError(err)
 	return sandbox.StatusFailed
@@ -79,7 +90,7 @@ func parseArgs(flags *pflag.FlagSet, args []string, least, most int) error {
 	err := flags.Parse(args)
 	switch {
 	case errors.Is(err, pflag.ErrHelp):
-		return err
+		return helpWanted{flags}
 	case err == nil && flags.NArg() < least:
 		err = errors.New("an argument is missing")
 	case err == nil && most >= 0 && flags.NArg() > most:

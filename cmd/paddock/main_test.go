@@ -18,12 +18,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/cmd/paddock/internal/restricted"
 	"paddock/sandbox/seccomp"
 )
 
 // The tests of this package use the built binary, and run in passes: as a user
 // and as root, on a machine that allows user namespaces and on one that refuses
 // them. In each, the default --walls auto picks the walls that the pass names.
+// The user's landlock pass has Docker's whole default seccomp profile; root's
+// keeps its capabilities, which a supervisor must not lend to its run.
 // PADDOCK_TEST_PASS=user/landlock, or a list with commas, picks passes.
 var passes = []string{"user/namespaces", "user/landlock", "root/namespaces", "root/landlock"}
 
@@ -45,7 +48,7 @@ func TestMain(m *testing.M) {
 		err = runPasses(m)
 	} else {
 		pass = os.Getenv("PADDOCK_TEST_PASS")
-		if _, testWalls, _ = strings.Cut(pass, "/"); testWalls == "landlock" {
+		if _, testWalls, _ = strings.Cut(pass, "/"); pass == "root/landlock" {
 			err = refuseUserNamespaces()
 		}
 		if err == nil {
@@ -92,6 +95,9 @@ func runPasses(m *testing.M) error {
 			continue
 		case !asRoot && os.Getuid() == 0:
 			cmd.SysProcAttr.Credential = testCredential()
+		}
+		if name == "user/landlock" {
+			failures = errors.Join(failures, restricted.Wrap(cmd, restricted.Docker))
 		}
 		fmt.Printf("=== PASS %s\n", name)
 		if err := cmd.Run(); err != nil {

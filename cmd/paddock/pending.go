@@ -13,12 +13,6 @@ import (
 	"paddock/sandbox/record"
 )
 
-func init() {
-	subcommands["pending"] = pendingCommand
-	subcommands["approve"] = approveCommand
-	subcommands["refuse"] = refuseCommand
-}
-
 func pendingCommand(args []string) error {
 	flags := newFlags("pending")
 	asJSON := flags.Bool("json", false, "print one JSON object a line")

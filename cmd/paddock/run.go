@@ -9,8 +9,6 @@ import (
 	"paddock/sandbox"
 )
 
-func init() { subcommands["run"] = runCommand }
-
 func runCommand(args []string) error {
 	plan, err := planFromArgs("run", args, nil)
 	if err != nil {

@@ -12,8 +12,6 @@ import (
 	"paddock/sandbox/record"
 )
 
-func init() { subcommands["runs"] = runsCommand }
-
 func runsCommand(args []string) error {
 	flags := newFlags("runs")
 	asJSON := flags.Bool("json", false, "print one JSON object a line")

@@ -54,6 +54,9 @@ func (p *initProcess) serve(role string) {
 // prepare does all that needs no Spec, and returns the root and the namespaces.
 func (p *initProcess) prepare(role string) (files []int, err error) {
 	if role == roleLandlock {
+		if LandlockABI() == 0 {
+			return nil, errors.New("this kernel has no usable Landlock")
+		}
 		if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 			return nil, fmt.Errorf("become the reaper: %w", err)
 		}
