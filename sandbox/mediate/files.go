@@ -70,9 +70,16 @@ func (m *Mediator) fileTraps() []Trap {
 		seccomp.Notify.On(unix.SYS_IOCTL, seccomp.Is(1, setAttributes)),
 	)}
 	for _, c := range changes {
-		traps = append(traps, m.trap(m.changer(c), hold(c.call)...))
+		trap := m.trap(m.changer(c), hold(c.call)...)
+		traps = append(traps, Trap{Rules: trap.Rules, Handle: func(r *notify.Request) {
+			if (c.naming == byFd || c.call == unix.SYS_UTIMENSAT && r.Args[1] == 0) && m.aloneInside(r) {
+				m.Pass(r)
+			} else {
+				trap.Handle(r)
+			}
+		}})
 	}
-	return traps
+	return append(traps, m.sharingTrap())
 }
 
 // fileRefusals covers the rare ways to alter a file that was opened only to read.
@@ -156,16 +163,22 @@ func (c change) target(r *notify.Request) (dir int32, path string, follow bool, 
 // linked into those folders, so the answer cannot go stale.
 func (m *Mediator) mayChange(file int, held bool) bool {
 	name := nameOf(file)
-	if slices.ContainsFunc(m.Writable, func(folder string) bool { return policy.Within(folder, name) }) {
+	if m.writable(name) {
 		return held || inOurView(file, name)
 	}
 	return held && name != "" && (name[0] != '/' || strings.HasPrefix(name, "/memfd:"))
 }
 
+func (m *Mediator) writable(name string) bool {
+	return slices.ContainsFunc(m.Writable, func(folder string) bool { return policy.Within(folder, name) })
+}
+
 // nameOf returns the kernel's name for a file, or nothing.
-func nameOf(file int) string {
+func nameOf(file int) string { return readlink(unix.AT_FDCWD, pathTo(file)) }
+
+func readlink(dir int, name string) string {
 	var buffer [unix.PathMax]byte
-	n, _ := unix.Readlink(pathTo(file), buffer[:])
+	n, _ := unix.Readlinkat(dir, name, buffer[:])
 	return string(buffer[:max(n, 0)])
 }
 

@@ -80,6 +80,7 @@ type Mediator struct {
 	sweepAt int
 	unix    owned
 	objects map[object]int32
+	last    lastCaller
 }
 
 // New returns the mediator of a sandbox that has not started yet.
@@ -110,6 +111,7 @@ func (m *Mediator) Close() {
 		m.release(s)
 	}
 	m.removeObjects()
+	m.last.close()
 }
 
 func (m *Mediator) namespaces() bool { return m.Network == nil }
