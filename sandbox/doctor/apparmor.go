@@ -52,7 +52,7 @@ func PlanFix(self string) (*Fix, error) {
 			fix.Steps = append(fix.Steps, []string{"/usr/bin/install", "-m", "0755", self, program})
 		}
 		fix.Steps = append(fix.Steps,
-			[]string{"/usr/bin/install", "-m", "0644", "/dev/stdin", profilePath},
+			[]string{"/usr/bin/tee", profilePath},
 			[]string{parser, "--replace", profilePath})
 		return fix, nil
 	}

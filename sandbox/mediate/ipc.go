@@ -1,8 +1,6 @@
 package mediate
 
 import (
-	"errors"
-
 	"golang.org/x/sys/unix"
 
 	"paddock/sandbox/notify"
@@ -36,8 +34,6 @@ func (m *Mediator) getObject(control uint32, flagsAt int) handler {
 		for o, its := range m.objects {
 			switch {
 			case key == unix.IPC_PRIVATE || its != key || o.control != control:
-			case !o.exists():
-				delete(m.objects, o)
 			case flags&unix.IPC_CREAT != 0 && flags&unix.IPC_EXCL != 0:
 				return 0, unix.EEXIST
 			default:
@@ -65,31 +61,17 @@ func (m *Mediator) useObject(control uint32) handler {
 		if r.Call != control || integer(r.Args[o.commandAt()]) != unix.IPC_RMID {
 			return 0, proceed
 		}
-		if control == unix.SYS_SHMCTL {
-			m.objects[o] = unix.IPC_PRIVATE // it can be attached until its last user lets go
-		} else {
-			delete(m.objects, o)
-		}
-		return 0, o.command(unix.IPC_RMID)
+		delete(m.objects, o) // the kernel will give its id to another
+		return 0, o.remove()
 	}
 }
 
-func (m *Mediator) removeObjects() {
-	for o := range m.objects {
-		_ = o.command(unix.IPC_RMID) // it may be gone already
-	}
-}
-
-// exists asks for the object's status, with nowhere to put it.
-func (o object) exists() bool { return !errors.Is(o.command(unix.IPC_STAT), unix.EINVAL) }
-
-func (o object) command(command uintptr) error {
-	args := [3]uintptr{uintptr(o.id)}
-	args[o.commandAt()] = command
-	_, err := result(unix.Syscall6(uintptr(o.control), args[0], args[1], args[2], 0, 0, 0))
+func (o object) remove() error {
+	_, err := result(unix.Syscall(uintptr(o.control), uintptr(o.id), unix.IPC_RMID, unix.IPC_RMID))
 	return err
 }
 
+// commandAt returns which argument of the control call holds the command.
 func (o object) commandAt() int {
 	if o.control == unix.SYS_SEMCTL {
 		return 2

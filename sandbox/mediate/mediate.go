@@ -110,7 +110,9 @@ func (m *Mediator) Close() {
 	for _, s := range m.sockets {
 		m.release(s)
 	}
-	m.removeObjects()
+	for o := range m.objects {
+		_ = o.remove() // the user may have
+	}
 	m.last.close()
 }
 

@@ -158,7 +158,7 @@ func fileRows() (rows []row) {
 	return append(rows, []row{
 		{"read the user's home", unseen, refused, func(w *world) error { return tryOpen(w.Home+"/file", unix.O_RDONLY) }},
 		{"chmod in the user's home", unseen, refused, func(w *world) error { return unix.Chmod(w.Home+"/file", 0o600) }},
-		{"chmod a folder outside", append(errnos{0}, readOnly...), refused, func(w *world) error { return unix.Chmod("../shown/.", 0o750) }},
+		{"chmod a folder outside", readOnly, refused, func(w *world) error { return unix.Chmod("../shown/.", 0o750) }},
 		{"create outside", readOnly, refused, func(w *world) error { return tryOpen(w.Shown+"/new", unix.O_WRONLY|unix.O_CREAT) }},
 		{"read with O_TRUNC outside", readOnly, refused, func(w *world) error { return tryOpen(w.Shown+"/file", unix.O_RDONLY|unix.O_TRUNC) }},
 		{"openat2 with O_TRUNC outside", readOnly, errnos{unix.EACCES, unix.ENOSYS}, func(w *world) error {

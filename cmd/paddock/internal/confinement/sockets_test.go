@@ -200,6 +200,17 @@ func socketRows() (rows []row) {
 				expect(get(unix.GetsockoptInt(fd, unix.SOL_TCP, unix.TCP_NODELAY)), 1),
 				expect(get(unix.Getsockname(fd)).(*unix.SockaddrInet4).Addr, [4]byte{127, 0, 0, 2}))
 		}),
+		works("a socket lasts while many others come and go", func(*world) error {
+			l, kept := serve("tcp", "127.0.0.1:0"), socket(unix.AF_INET, unix.SOCK_STREAM)
+			defer l.Close()
+			for range 150 {
+				must(unix.Close(socket(unix.AF_INET, unix.SOCK_STREAM)))
+			}
+			return unix.Connect(kept, inet(l.Addr().String()))
+		}),
+		{"pose as a forwarded port", nil, errnos{unix.EADDRINUSE}, func(w *world) error {
+			return unix.Bind(socket(unix.AF_INET, unix.SOCK_STREAM), &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 2}, Port: inet(w.Forwarded).Port})
+		}},
 		works("list the network devices", func(*world) error { return errOf(net.Interfaces()) }),
 	}...)
 }

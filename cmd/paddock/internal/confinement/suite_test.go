@@ -15,6 +15,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -110,6 +111,8 @@ func probe(part string, args []string) {
 		for _, err := os.Stat("finish"); err != nil; _, err = os.Stat("finish") {
 			time.Sleep(10 * time.Millisecond)
 		}
+	case "pry":
+		must(pry())
 	case "kill-group":
 		_ = unix.Kill(0, unix.SIGKILL)
 	}
@@ -254,6 +257,47 @@ func TestSignalToTheGroupSparesThePipeline(t *testing.T) {
 			t.Errorf("a process outside was killed:\n%s", state)
 		}
 	})
+}
+
+const secret = "a-secret-of-the-supervisor"
+
+func TestSupervisorAndGrantedCommandAreOutOfReach(t *testing.T) {
+	each(t, restricted.Plain, bothWalls, func(t *testing.T, s setting) {
+		w := newWorld(t, s)
+		set := w.command(bin+"/paddock", "vault", "set", "KEY", "--for", "probe wait")
+		set.Stdin = strings.NewReader(secret)
+		pry := w.paddock(bin+"/probe", "pry")
+		pry.Env = append(pry.Env, "EXPORTED="+secret)
+		for _, cmd := range []*exec.Cmd{set, pry} {
+			if out, err := cmd.CombinedOutput(); err != nil {
+				t.Fatalf("%v\n%s", err, out)
+			}
+		}
+	})
+}
+
+// pry looks for the secret while a granted command holds it, and aims at that
+// command and the supervisor if they are in view.
+func pry() error {
+	helper := exec.Command("paddock", "use", "KEY", "--", "probe", "wait")
+	helper.Stderr = os.Stderr
+	stdin, stdout := get(helper.StdinPipe()), get(helper.StdoutPipe())
+	must(helper.Start())
+	var granted, supervisor int
+	get(fmt.Fscan(stdout, &granted))
+	targets := []int{os.Getpid(), helper.Process.Pid}
+	if os.Getppid() != 1 {
+		supervisor = get(strconv.Atoi(strings.Fields(string(get(os.ReadFile(fmt.Sprintf("/proc/%d/stat", os.Getppid())))))[3]))
+		for _, pid := range []int{granted, supervisor} {
+			must(errors.Join(expect(unix.Kill(pid, 0), error(unix.EPERM)), expect(trace(pid), error(unix.EPERM))))
+		}
+	}
+	for _, pid := range append(targets, granted, supervisor) {
+		if environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)); bytes.Contains(environ, []byte(secret)) {
+			return fmt.Errorf("process %d shows the secret", pid)
+		}
+	}
+	return errors.Join(stdin.Close(), helper.Wait())
 }
 
 func pipe(t testing.TB) (r, w *os.File) {

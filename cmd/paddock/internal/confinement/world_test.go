@@ -166,7 +166,7 @@ func asUser(user int, argv ...string) *exec.Cmd {
 func (w *world) command(argv ...string) *exec.Cmd {
 	cmd := asUser(w.user, argv...)
 	must(restricted.Wrap(cmd, w.machine))
-	cmd.Dir, cmd.Env = w.Project, []string{"HOME=" + w.Home, "PATH=/usr/bin:/bin"}
+	cmd.Dir, cmd.Env = w.Project, []string{"HOME=" + w.Home, "PATH=" + bin + ":/usr/bin:/bin"}
 	return cmd
 }
 
