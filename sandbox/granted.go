@@ -77,7 +77,7 @@ func (g *granted) prepare(ctx context.Context, dir string) (status int, err erro
 	if err := g.approve(ctx, dir); err != nil {
 		return StatusDenied, err
 	}
-	g.cell = g.newCell(g.main.box.Sibling())
+	g.cell = g.newCell(g.secrets.spares.take())
 	g.spec = walls.Spec{Argv: slices.Clone(g.use.Argv), Program: program, Dir: dir, Env: slices.Clone(g.secrets.env())}
 	if err := g.buildCell(); err != nil {
 		return StatusFailed, err

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"paddock/policy"
 	"paddock/policy/rule"
@@ -20,7 +21,8 @@ import (
 type secretsState struct {
 	store *vault.Store
 	// env returns the environment that every granted command starts from.
-	env func() []string
+	env    func() []string
+	spares spares
 
 	mu sync.Mutex
 	// given has the latest real values that commands have held.
@@ -59,6 +61,11 @@ func (r *run) openSecrets() error {
 	secrets, err := r.listSecrets()
 	if err != nil {
 		return err
+	}
+	r.secrets.spares.first = r.main.box
+	r.atEnd(r.secrets.spares.close)
+	if slices.ContainsFunc(secrets, func(s vault.Secret) bool { return len(s.For) > 0 }) {
+		r.main.whenBuilt(func() error { time.AfterFunc(spareAfter, r.secrets.spares.refill); return nil })
 	}
 	stored := false
 	for _, secret := range secrets {

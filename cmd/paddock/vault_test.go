@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -262,22 +261,26 @@ func TestVaultSurvivesKills(t *testing.T) {
 	}
 }
 
-// BenchmarkGrantedCommand reports what a grant adds to a command, in start-ups of bubblewrap.
+// BenchmarkGrantedCommand reports what a grant adds to a command, in start-ups of
+// bubblewrap. Calls come with pauses, as an agent's do, or back to back.
 func BenchmarkGrantedCommand(b *testing.B) {
 	need(b, "bwrap")
 	m := newMachine(b)
 	m.setSecret("KEY", "hunter2-value", "--for", "uname")
-	loop := func(command string, before ...string) float64 {
-		script := `start=$(date +%s%N); for i in $(seq 50); do ` + command + ` >/dev/null || exit; done; echo $(($(date +%s%N) - start))`
-		argv := append(before, "sh", "-c", script)
-		took, _ := strconv.ParseFloat(strings.TrimSpace(m.run(argv[0], argv[1:]...)), 64)
-		return took
+	for name, pause := range map[string]string{"paused": "sleep 0.05", "back-to-back": ":"} {
+		median := func(command string, before ...string) float64 {
+			script := `for i in {1..21}; do ` + pause + `; start=${EPOCHREALTIME/.}; ` + command + ` >/dev/null || exit; echo $((${EPOCHREALTIME/.} - start)); done | sort -n`
+			argv := append(before, "bash", "-c", script)
+			took, _ := strconv.ParseFloat(strings.Fields(m.run(argv[0], argv[1:]...))[10], 64)
+			return took
+		}
+		b.Run(name, func(b *testing.B) {
+			var added, bubblewrap float64
+			for b.Loop() {
+				added += median("uname", "paddock") - median(lookPath("uname"), "paddock")
+				bubblewrap += median("bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev --tmpfs /tmp true")
+			}
+			b.ReportMetric(added/bubblewrap, "bwraps")
+		})
 	}
-	var ratios []float64
-	for b.Loop() {
-		added := loop("uname", "paddock") - loop(lookPath("uname"), "paddock")
-		ratios = append(ratios, added/loop("bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev --tmpfs /tmp true"))
-	}
-	slices.Sort(ratios)
-	b.ReportMetric(ratios[len(ratios)/2], "bwraps")
 }
