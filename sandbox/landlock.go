@@ -14,8 +14,6 @@ import (
 	"paddock/sandbox/walls"
 )
 
-type landlockState struct{}
-
 // mediate has the supervisor stand in where the kernel's Landlock falls short.
 func (r *run) mediate() error {
 	config := mediate.Config{ABI: walls.LandlockABI(), RefusedSocket: r.refusedSocket}

@@ -15,8 +15,6 @@ import (
 	"paddock/sandbox/doctor"
 )
 
-func init() { subcommands["doctor"] = doctorCommand }
-
 func doctorCommand(args []string) error {
 	flags := newFlags("doctor")
 	asJSON := flags.Bool("json", false, "print one JSON object")
