@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -63,7 +64,11 @@ func (g *Guard) lead(dir, path string, m mark) (real string, linked bool) {
 	for todo := strings.Split(path, "/"); len(todo) > 0 && links < maxLinks; {
 		next := filepath.Join(real, todo[0])
 		todo = todo[1:]
-		target, err := readLink(next)
+		linkAt := os.Readlink
+		if g.searched(real) { // where a run may be swapping folders for links
+			linkAt = readLink
+		}
+		target, err := linkAt(next)
 		if err != nil || g.phase < running { // a run's path must not make the user's link look planted
 			g.mark(next, mark{})
 		}

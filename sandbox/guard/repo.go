@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -113,13 +114,14 @@ func (r *repo) entries() []indexed {
 }
 
 // parseIndex reads versions 2 to 4 of gitformat-index(5), as far as they are valid.
+// The entries point into data, which must not change.
 func parseIndex(data []byte, idSize int) (entries []indexed) {
 	if len(data) < 12 || string(data[:4]) != "DIRC" {
 		return nil
 	}
 	const statSize, extended = 40, 0x4000
 	packed, count := binary.BigEndian.Uint32(data[4:]) == 4, int(binary.BigEndian.Uint32(data[8:]))
-	text, path, budget := string(data), "", 4*len(data)
+	text, path, budget := unsafe.String(&data[0], len(data)), "", 4*len(data)
 	entries = make([]indexed, 0, min(count, len(data)/(statSize+idSize)))
 	for at := 12; len(entries) < count && at+statSize+idSize+4 < len(data); {
 		name := at + statSize + idSize + 2
