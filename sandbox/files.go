@@ -117,6 +117,9 @@ func (r *run) protectFiles() error {
 		}
 		return nil
 	})
+	if !mounts {
+		r.trapIncludes()
+	}
 	if r.plan.Throwaway {
 		return nil
 	}

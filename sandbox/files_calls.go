@@ -3,6 +3,7 @@ package sandbox
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -43,6 +44,31 @@ func (r *run) trapFileCalls() {
 	})
 }
 
+// trapIncludes tells git that a config file outside the view does not exist, as
+// under namespaces. Landlock lets git's access check pass and fails the open, which
+// git takes for a broken config. actions/checkout keeps its token in such a file.
+func (r *run) trapIncludes() {
+	outside := slices.DeleteFunc(r.files.guard.Calls().Includes, r.plan.Sees)
+	names := map[string]bool{}
+	for _, path := range outside {
+		names[filepath.Base(path)] = true
+	}
+	access := func(request *notify.Request) {
+		serveFileCall(request, pathArgument(request, 0), names, func(path string) (bool, error) {
+			if slices.Contains(outside, path) {
+				return false, unix.ENOENT
+			}
+			return false, nil
+		})
+	}
+	r.everyCell(func(c *cell) error {
+		if len(outside) > 0 {
+			c.trap(access, seccomp.Notify.On(accessCall, seccomp.Is(accessMode, unix.R_OK)))
+		}
+		return nil
+	})
+}
+
 // pathArg is a path in the caller's memory, and the folder that it starts from.
 type pathArg struct {
 	dir     int32
@@ -52,7 +78,7 @@ type pathArg struct {
 // pathArgument returns the call's nth path.
 func pathArgument(request *notify.Request, n int) pathArg {
 	switch request.Call {
-	case unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_UNLINKAT:
+	case unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_UNLINKAT, unix.SYS_FACCESSAT:
 		return pathArg{int32(request.Args[2*n]), request.Args[2*n+1]}
 	}
 	return pathArg{unix.AT_FDCWD, request.Args[n]}

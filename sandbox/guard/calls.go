@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy"
 	"paddock/policy/gitconfig"
 )
 
@@ -21,13 +23,15 @@ type Calls struct {
 	// Renames holds the last names of the paths for [Guard.Rename], and Unlinks
 	// those for [Guard.Unlink].
 	Renames, Unlinks map[string]bool
+	// Includes lists the files outside the folders that a repository's config draws in.
+	Includes []string
 }
 
 // Calls returns the names for a run that is about to start.
 func (g *Guard) Calls() Calls {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	calls := Calls{Renames: map[string]bool{}, Unlinks: map[string]bool{}}
+	calls := Calls{Renames: map[string]bool{}, Unlinks: map[string]bool{}, Includes: slices.Clone(g.includes)}
 	for path, k := range g.kept {
 		if k.role == gitConfig {
 			calls.Renames["config.lock"], calls.Renames["config.worktree.lock"] = true, true
@@ -36,9 +40,7 @@ func (g *Guard) Calls() Calls {
 		}
 	}
 	for path := range g.pinned {
-		if !g.Mounts {
-			calls.Renames[filepath.Base(path)] = true
-		}
+		calls.Renames[filepath.Base(path)] = true
 	}
 	return calls
 }
@@ -63,12 +65,14 @@ func (g *Guard) serve(path string, do func(entry) (bool, error)) (done bool, err
 // Rename judges a run's rename. If done, the guard has made the change itself.
 // With no error and not done, the kernel should go on.
 func (g *Guard) Rename(from, to string) (done bool, err error) {
-	return g.serve(to, func(e entry) (bool, error) {
-		if g.pinned[from] {
-			g.Report(Event{Path: from, What: "holds guarded files, and was not renamed", Refused: true})
-			return false, unix.EBUSY
+	return g.serve(from, func(e entry) (bool, error) {
+		for path, k := range g.kept {
+			if g.pinned[from] && k.anchor != "" && policy.Within(from, path) {
+				g.Report(Event{Path: from, What: "holds guarded files, and was not renamed; do that outside the run", Refused: true})
+				return false, unix.EBUSY
+			}
 		}
-		if from != to+".lock" || roleOf(e, g.place(e), false) != gitConfig {
+		if e.name = filepath.Base(to); from != to+".lock" || roleOf(e, g.place(e), false) != gitConfig {
 			return false, nil
 		}
 		return g.commitConfig(e, from)

@@ -99,7 +99,7 @@ func newGuard(o Options, p phase) (*Guard, error) {
 	}
 	return &Guard{
 		Options: o, rules: rules, phase: p, began: time.Now(), watcher: watcher{fd: -1},
-		tree:     tree{marks: map[string]map[string]mark{}, pending: map[entry]time.Time{}},
+		tree:     tree{marks: map[string]map[string]mark{}, pending: map[entry]time.Time{}, tops: map[string]bool{}},
 		secrets:  secrets{held: map[uint64]map[string]*secret{}, known: map[string]bool{}, inGit: map[string]bool{}},
 		baseline: baseline{kept: map[string]*kept{}, pinned: map[string]bool{}, repos: map[string]*repo{}},
 	}, err
@@ -155,7 +155,7 @@ func (g *Guard) scan() error {
 	g.fail(g.loadLedger())
 	g.plant()
 	for _, path := range g.GitConfig {
-		g.followConfig(path, "", 0)
+		g.lead("/", path, mark{guard: true})
 	}
 	g.settle()
 	g.findMoved()

@@ -143,6 +143,16 @@ func TestAFolderThatMovesDuringACheckStaysHidden(t *testing.T) {
 	}
 }
 
+func TestARepositoryInAGuardedPathLendsItNoHistory(t *testing.T) {
+	p := newProject(t)
+	p.sh("git init -q; echo 'run()' > index.js; git add -A; git commit -qm x; sleep 0.05")
+	g := p.start()
+	p.sh("mkdir -p .opencode/plugin; cd .opencode/plugin; echo 'gitdir: ../../.git' > .git; cp ../../index.js .")
+	if p.must(g.Close()); exists(p.top + "/.opencode/plugin/index.js") {
+		t.Fatal("the plugin is still there")
+	}
+}
+
 func TestOddFilesAreSetAside(t *testing.T) {
 	p := newProject(t)
 	p.write("a/.mcp.json", "mine")

@@ -145,12 +145,14 @@ func removed(e entry) bool {
 // maskFor decides whether the content needs hiding, and what shows in its place.
 func (g *Guard) maskFor(e entry, glob *files.Glob, now stamp, wasHidden bool) (mask []byte, harmless, ok bool) {
 	path, builtIn := e.path(), glob.Source == files.BuiltIn
-	data, err := read(path, gitconfig.MaxSize)
-	if err != nil {
-		// A pipe, as a password manager serves, is hidden too. A huge file is no key.
-		return note(e.name), false, !builtIn || wasHidden || !now.is(unix.S_IFREG) || kindOf(glob, e.name) != keyFile || errors.Is(err, unix.EACCES)
-	}
 	kind := kindOf(glob, e.name)
+	if !now.is(unix.S_IFREG) { // such as the pipe that a password manager serves
+		return note(e.name), false, kind != keyFile
+	}
+	data, err := read(path, gitconfig.MaxSize)
+	if err != nil { // a huge file is no key
+		return note(e.name), false, kind != keyFile || wasHidden || errors.Is(err, unix.EACCES)
+	}
 	mask, harmless = kind.mask(e.name, data)
 	switch {
 	case !builtIn:

@@ -84,8 +84,10 @@ func versionOf(path string, s stamp) version {
 		}
 	} else if s.mode == 0 || s.is(unix.S_IFDIR) {
 		return version{mode: s.mode & unix.S_IFMT}
-	} else if data, err := read(path, maxKept); err == nil {
-		return version{mode: s.mode, data: string(data)}
+	} else if s.is(unix.S_IFREG) {
+		if data, err := read(path, maxKept); err == nil {
+			return version{mode: s.mode, data: string(data)}
+		}
 	}
 	return version{mode: s.mode, data: fmt.Sprint(s), opaque: true}
 }

@@ -134,10 +134,6 @@ func (g *Guard) followConfig(path, top string, depth int) {
 		}
 		return value
 	}
-	if top == "" { // the user's own, which the caller has read
-		g.lead("/", path, mark{guard: true})
-		return
-	}
 	data, _ := read(path, gitconfig.MaxSize)
 	if depth == 0 && g.HooksPath != "" {
 		g.lead(top, expand(g.HooksPath), mark{guard: true})
@@ -146,7 +142,9 @@ func (g *Guard) followConfig(path, top string, depth int) {
 		if e.Section == "core" && e.Name == "hookspath" {
 			g.lead(top, expand(e.Value), mark{guard: true})
 		} else if e.IsInclude() && depth < maxIncludeDepth {
-			if real, _ := g.lead(filepath.Dir(path), expand(e.Value), mark{guard: true}); real != path && g.searched(real) {
+			if real, _ := g.lead(filepath.Dir(path), expand(e.Value), mark{guard: true}); !g.searched(real) {
+				g.includes = append(g.includes, real)
+			} else if real != path {
 				g.followConfig(real, top, depth+1)
 			}
 		}

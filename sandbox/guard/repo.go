@@ -202,7 +202,8 @@ func (g *Guard) findGitlinks() {
 	done := map[*repo]bool{}
 	for again := g.skipped; again; {
 		again = false
-		for _, r := range g.repos {
+		for top := range g.tops {
+			r := g.repoAt(top)
 			if done[r] {
 				continue
 			}

@@ -25,6 +25,10 @@ type tree struct {
 	unlocked []unlocked
 	// skipped is true once a folder outside ".git" was left unsearched.
 	skipped bool
+	// tops has the folders in which ".git" was seen.
+	tops map[string]bool
+	// includes lists the files outside the folders that git configs draw in.
+	includes []string
 }
 
 type folder struct {
@@ -185,7 +189,9 @@ func (g *Guard) shape(d *folder, entries []dirent) {
 	has := func(name string) bool {
 		return slices.ContainsFunc(entries, func(e dirent) bool { return e.name == name })
 	}
-	d.top = has(".git")
+	if d.top = has(".git"); d.top {
+		g.tops[d.path] = true
+	}
 	if !d.git && (filepath.Base(d.path) == ".git" || has("HEAD") && (has("commondir") || has("objects") && has("refs"))) {
 		d.git, d.sparse = true, false
 		if hooks := d.subs["hooks"]; hooks != nil {

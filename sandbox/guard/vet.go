@@ -87,6 +87,11 @@ func (g *Guard) vetCheckout(e entry, was, now *kept) error {
 	if r.gitDir == "" || now.opaque || was.opaque {
 		return errNotFromGit
 	}
+	// A ".git" inside a guarded path would lend it the history of some other path.
+	if top := g.nearest(r.top); top.parent != nil && (top.place.Guarded() != nil || top.place.GuardedBelow()) ||
+		g.place(e).Guarded() == &usedByGit && r.fresh {
+		return errNotFromGit
+	}
 	atWork := exists(r.gitDir + "/index.lock")
 	same := func(v version) bool { return v.data == now.data && v.mode&^0o677 == now.mode&^0o677 }
 	switch {
@@ -94,7 +99,7 @@ func (g *Guard) vetCheckout(e entry, was, now *kept) error {
 	case now.mode == 0 && was.earlier != nil && !atWork && !r.tracks(path) && slices.Contains(was.earlier, version{}):
 	case now.mode != 0 && g.committed(r, path, now.version):
 	case now.mode == 0 && !atWork && !r.tracks(path) && g.leftBehind(r, path, was.version):
-	case r.fresh && g.phase == running && (atWork || r.holds(path, []byte(now.data))):
+	case r.fresh && was.anchor == "" && g.phase == running && (atWork || r.holds(path, []byte(now.data))):
 		// A clone stays whole while the run works in it.
 		return errLater
 	case g.patient(e, 2*time.Second) && (now.mode == 0 || r.stores(now.version)) && (atWork || r.indexChangedSince(time.Now().Add(-2*time.Second))):
