@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 	"syscall"
 
 	"golang.org/x/term"
@@ -78,7 +78,7 @@ func (r *run) takeCheckpoint() (err error) {
 func (r *run) beginCheckpoint(copyDir string) (*checkpoint.Run, error) {
 	saved, err := r.undo.store.Begin(r.record.ID, checkpoint.Scope{
 		Project: r.plan.Thread.Folders[0], Folders: writable(r.plan), Copy: copyDir,
-		Hide: policy.Globs(r.plan.Hide), Show: policy.Globs(r.plan.Show),
+		Hidden: r.files.Hidden(), Hide: policy.Globs(r.plan.Hide), Show: policy.Globs(r.plan.Show),
 	})
 	return saved, r.cannotSave("a checkpoint", err)
 }
@@ -96,7 +96,7 @@ func (r *run) cannotSave(what string, err error) error {
 }
 
 func (r *run) finishCheckpoint(saved *checkpoint.Run, guarded func(name string, folder bool) bool) error {
-	saved.Hidden = r.files.Hidden()
+	saved.Hidden = slices.Compact(slices.Sorted(slices.Values(append(saved.Hidden, r.files.Hidden()...))))
 	if err := saved.Finish(guarded); err != nil {
 		return fmt.Errorf("cannot record what the run changed: %w", err)
 	}
@@ -142,14 +142,10 @@ func explainCheckpoints(plan *policy.Plan) ([]policy.Fact, error) {
 	if plan.Throwaway {
 		return []policy.Fact{{Topic: "checkpoint", Value: "the run gets a copy of the folders, less hidden files; its changes to guarded and ignored files stay behind", Source: "--throwaway"}}, nil
 	}
-	var names []string
-	for _, cache := range checkpoint.Caches {
-		names = append(names, cache.Name)
-	}
 	var facts []policy.Fact
 	for _, rule := range []string{
 		fmt.Sprintf("leaves out ignored files over %d MiB", checkpoint.MaxIgnored>>20),
-		"leaves out rebuildable folders with no tracked file: " + strings.Join(names, " "),
+		"leaves out rebuildable folders with no tracked file",
 		fmt.Sprintf("kept for %.0f days, and up to %d GiB of history", checkpoint.MaxAge.Hours()/24, checkpoint.MaxHistory>>30),
 	} {
 		facts = append(facts, policy.Fact{Topic: "checkpoint", Value: rule, Source: "built-in"})

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"strings"
 	"sync"
@@ -15,6 +16,7 @@ const treeState = `find . -printf '%p %m\n' | sort; find . -type f -exec sha256s
 // killAfter starts paddock and sends it SIGKILL, unless it ends first.
 func (m *machine) killAfter(delay time.Duration, args ...string) {
 	cmd := m.command("paddock", args...)
+	cmd.Stdout, cmd.WaitDelay = io.Discard, patience // the pipe closes once the whole tree is gone
 	if err := cmd.Start(); err != nil {
 		m.t.Fatal(err)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"paddock/policy/files"
 	"paddock/policy/text"
+	"paddock/sandbox/guard"
 )
 
 // A File is one that a run changed.
@@ -194,7 +195,13 @@ func (r *Run) secrets(rd *reader, changes []change) (func(change) bool, error) {
 	hidden := setOf(r.Hidden)
 	named := func(c change) bool {
 		return below(hidden, c.path) || slices.ContainsFunc(r.Folders, func(folder string) bool {
-			return within(c.path, folder) && rules.At(folder, c.path).Hidden() != nil
+			if !within(c.path, folder) {
+				return false
+			}
+			glob := rules.At(folder, c.path).Hidden()
+			return glob != nil && slices.ContainsFunc([]entry{c.from, c.to}, func(e entry) bool {
+				return e.isFile() && (e.data.size > maxParsed || guard.Secret(glob, e.name, []byte(rd.text(e))))
+			})
 		})
 	}
 	moved := map[[32]byte]bool{}

@@ -116,7 +116,7 @@ func (cp *copier) visit(in passage, name string) {
 		err = unix.UtimesNanoAt(in.to, base, []unix.Timespec{status.Atim, status.Mtim}, unix.AT_SYMLINK_NOFOLLOW)
 	}
 	// What the user cannot read, the run could not have read either.
-	if err != nil && !replaced(err) && err != unix.EACCES {
+	if err != nil && !replaced(err) && !errors.Is(err, unix.EACCES) {
 		failure := fmt.Errorf("copy %q: %w", name, err)
 		cp.failed.CompareAndSwap(nil, &failure)
 	}

@@ -152,7 +152,7 @@ func (e *Edit) begin() (*Run, error) {
 	defer lock.Close()
 	own := &Run{
 		Version: version, ID: fmt.Sprintf("%s-%06x", e.verb, rand.Uint32()>>8), Of: e.run.ID,
-		Scope: e.run.Scope, Hidden: e.run.Hidden, Start: time.Now(), store: e.store,
+		Scope: e.run.Scope, Start: time.Now(), store: e.store,
 	}
 	if own.before, err = e.run.nowLocked(); err != nil {
 		return nil, err
@@ -202,7 +202,7 @@ func (e *Edit) write(done *atomic.Int64) error {
 		}
 	}
 	for _, step := range steps {
-		if done.Add(1); step.to.exists() && !(step.to.isDir() && step.from.isDir()) {
+		if done.Add(1); step.to.exists() && (!step.to.isDir() || !step.from.isDir()) {
 			if err := e.inParent(step, e.create); err != nil {
 				return err
 			}
@@ -254,7 +254,7 @@ func checkSaved(dir int, name string, saved entry) error {
 	var now unix.Stat_t
 	err := unix.Fstatat(dir, name, &now, unix.AT_SYMLINK_NOFOLLOW)
 	switch {
-	case err == unix.ENOENT:
+	case errors.Is(err, unix.ENOENT):
 		return nil
 	case err != nil:
 		return err
@@ -267,13 +267,13 @@ func checkSaved(dir int, name string, saved entry) error {
 func remove(dir int, name string, step change) (err error) {
 	if step.from.isDir() {
 		// A socket in it, or a file that came just now, keeps it there.
-		if err = unix.Unlinkat(dir, name, unix.AT_REMOVEDIR); err == unix.ENOTEMPTY && !step.to.exists() {
+		if err = unix.Unlinkat(dir, name, unix.AT_REMOVEDIR); errors.Is(err, unix.ENOTEMPTY) && !step.to.exists() {
 			return nil
 		}
 	} else if err = checkSaved(dir, name, step.from); err == nil {
 		err = unix.Unlinkat(dir, name, 0)
 	}
-	if err == unix.ENOENT {
+	if errors.Is(err, unix.ENOENT) {
 		return nil
 	}
 	return err

@@ -19,16 +19,14 @@ import (
 // MaxIgnored is the size above which a file that git ignores is left out.
 const MaxIgnored = 100 << 20
 
-// A Cache is a kind of folder that a tool can build again. Checkpoints leave
+// A cache is a kind of folder that a tool can build again. Checkpoints leave
 // it out, unless git tracks a file in it.
-type Cache struct {
-	Name string
-	// Marker is a file that it must hold, where the name alone proves nothing.
-	Marker string
+type cache struct {
+	name   string
+	marker string // a file that it must hold, where the name alone proves nothing
 }
 
-// Caches are the known rebuildable folders.
-var Caches = []Cache{
+var caches = []cache{
 	{"node_modules", ""}, {".pnpm-store", ""}, {".next", ""}, {".nuxt", ""}, {".svelte-kit", ""}, {".turbo", ""}, {".parcel-cache", ""},
 	{"__pycache__", ""}, {".mypy_cache", ""}, {".pytest_cache", ""}, {".ruff_cache", ""}, {".tox", ""}, {".nox", ""},
 	{".venv", "pyvenv.cfg"}, {"venv", "pyvenv.cfg"}, {"env", "pyvenv.cfg"}, {"target", "CACHEDIR.TAG"},
@@ -90,8 +88,8 @@ func (t *tracker) leaveOut(dir int, rel, name string, folder bool) reason {
 		return kept
 	}
 	base := path.Base(name)
-	i := slices.IndexFunc(Caches, func(c Cache) bool { return c.Name == base })
-	if i < 0 || Caches[i].Marker != "" && unix.Fstatat(dir, rel+"/"+Caches[i].Marker, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) != nil {
+	i := slices.IndexFunc(caches, func(c cache) bool { return c.name == base })
+	if i < 0 || caches[i].marker != "" && unix.Fstatat(dir, rel+"/"+caches[i].marker, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) != nil {
 		return kept
 	}
 	t.mu.Lock()

@@ -179,7 +179,7 @@ func (d *Diff) writeFile(w *bufio.Writer, f filePair, binaries bool) {
 	fmt.Fprintf(w, "index %.*s..%.*s%s\n", digits, d.objectID(f.from), digits, d.objectID(f.to), mode)
 	switch {
 	case binary && binaries:
-		w.WriteString("GIT binary patch\n")
+		fmt.Fprint(w, "GIT binary patch\n")
 		d.writeLiteral(w, f.to.data)
 		d.writeLiteral(w, f.from.data)
 	case binary:
@@ -189,7 +189,7 @@ func (d *Diff) writeFile(w *bufio.Writer, f filePair, binaries bool) {
 			if strings.Contains(header[4:], " ") {
 				header += "\t"
 			}
-			w.WriteString(header + "\n")
+			fmt.Fprint(w, header+"\n")
 		}
 		writeHunks(w, splitLines(d.text(f.from)), splitLines(d.text(f.to)))
 	}
@@ -228,8 +228,8 @@ func writeHunks(w *bufio.Writer, a, b []string) {
 	const context = 3
 	write := func(sign string, lines []string) {
 		for _, line := range lines {
-			if w.WriteString(sign + line); !strings.HasSuffix(line, "\n") {
-				w.WriteString("\n\\ No newline at end of file\n")
+			if fmt.Fprint(w, sign+line); !strings.HasSuffix(line, "\n") {
+				fmt.Fprint(w, "\n\\ No newline at end of file\n")
 			}
 		}
 	}
@@ -279,7 +279,7 @@ func (d *Diff) writeLiteral(w *bufio.Writer, b blob) {
 	d.packer.Reset(lines)
 	d.fail(errors.Join(d.store.copyOut(d.packer, b), d.packer.Close()))
 	lines.flush()
-	w.WriteByte('\n')
+	fmt.Fprintln(w)
 }
 
 // base85Lines writes up to 52 bytes a line, after a letter for their number.
@@ -306,13 +306,13 @@ func (l *base85Lines) flush() {
 		return
 	}
 	clear(l.line[l.n:])
-	l.w.WriteByte(alphabet[9+l.n])
+	out := append(l.w.AvailableBuffer(), alphabet[9+l.n])
 	for i := 0; i < l.n; i += 4 {
 		group := uint32(l.line[i])<<24 | uint32(l.line[i+1])<<16 | uint32(l.line[i+2])<<8 | uint32(l.line[i+3])
 		for unit := uint32(85 * 85 * 85 * 85); unit > 0; unit /= 85 {
-			l.w.WriteByte(alphabet[group/unit%85])
+			out = append(out, alphabet[group/unit%85])
 		}
 	}
-	l.w.WriteByte('\n')
+	_, _ = l.w.Write(append(out, '\n')) // Flush reports a failure
 	l.n = 0
 }

@@ -48,7 +48,7 @@ func (d *Diff) Stat(to io.Writer) error {
 		if r.sizes != "" {
 			count, graph = "Bin", r.sizes
 		}
-		w.WriteString(strings.TrimRight(fmt.Sprintf(" %-*s | %*s %s", nameWidth, r.name, countWidth, count, graph), " ") + "\n")
+		fmt.Fprint(w, strings.TrimRight(fmt.Sprintf(" %-*s | %*s %s", nameWidth, r.name, countWidth, count, graph), " ")+"\n")
 	}
 	if len(rows) > 0 {
 		fmt.Fprintf(w, " %s changed", text.Count(len(rows), "file"))
@@ -58,7 +58,7 @@ func (d *Diff) Stat(to io.Writer) error {
 		if removed > 0 || added == 0 {
 			fmt.Fprintf(w, ", %s(-)", text.Count(removed, "deletion"))
 		}
-		w.WriteByte('\n')
+		fmt.Fprintln(w)
 	}
 	return errors.Join(d.err, w.Flush())
 }

@@ -70,9 +70,11 @@ type Scope struct {
 	Project string `json:"project"`
 	// Folders are absolute and free of links.
 	Folders Paths `json:"folders"`
-	// Hide and Show are the run's globs. No diff shows what a hidden file holds.
-	Hide []files.Glob `json:"hide,omitempty"`
-	Show []files.Glob `json:"show,omitempty"`
+	// Hidden names the files hidden from the run, and may grow until Finish.
+	// Hide and Show are its globs. No diff shows what a hidden file holds.
+	Hidden Paths        `json:"hidden,omitempty"`
+	Hide   []files.Glob `json:"hide,omitempty"`
+	Show   []files.Glob `json:"show,omitempty"`
 	// Copy, for a throwaway run, is the folder that precedes each path on disk.
 	Copy string `json:"-"`
 }
@@ -128,8 +130,6 @@ type Run struct {
 	Joined bool   `json:"joined,omitempty"`
 	Before []byte `json:"before"`
 	After  []byte `json:"after,omitempty"`
-	// Hidden, which the caller sets before Finish, names the files hidden from the run.
-	Hidden Paths `json:"hidden,omitempty"`
 	// Guarded and Ignored name the changes to a copy that are not brought back.
 	Guarded Paths `json:"guarded,omitempty"`
 	Ignored Paths `json:"ignored,omitempty"`

@@ -14,7 +14,7 @@ import (
 )
 
 // settled takes checkpoints until no file is too new for the cache to trust.
-func (b *bench) settled() *Run {
+func (b *bench) settled() {
 	for {
 		run := b.around(func() {})
 		racy := false
@@ -22,7 +22,7 @@ func (b *bench) settled() *Run {
 			racy = racy || c.to.racy && !c.to.isDir()
 		}
 		if !racy {
-			return run
+			return
 		}
 	}
 }
@@ -102,10 +102,10 @@ func TestPathsLongerThanTheKernelTakes(t *testing.T) {
 func TestDiffWithholdsHiddenFiles(t *testing.T) {
 	b := newBench(t)
 	b.sh("mkdir config; echo hunter2 >config/prod.yml; echo hunter3 >.env")
-	run := must(b.store.Begin("run", Scope{Project: b.dir, Folders: b.folders, Hide: []files.Glob{{Value: ".env"}, {Value: "config/prod.yml"}}}))
-	b.sh("mv config moved; echo more >>.env")
+	run := must(b.store.Begin("run", Scope{Project: b.dir, Folders: b.folders, Hide: []files.Glob{{Value: ".env"}, {Value: "config/prod.yml"}, {Value: "id_*", Source: files.BuiltIn}}}))
+	b.sh("mv config moved; echo more >>.env; touch id_maker.go")
 	check(t, run.Finish(nil))
-	wantText(t, b.patch(run), "")
+	wantText(t, b.patch(run), "diff --git a/id_maker.go b/id_maker.go\nnew file mode 100644\nindex 0000000..e69de29\n")
 	wantNotes(t, must(run.Diff(nil)).Withheld, ".env", "prod.yml", "prod.yml")
 }
 
