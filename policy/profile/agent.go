@@ -52,6 +52,7 @@ type Agent struct {
 	profile *profile
 	environ map[string]string
 	passed  map[string]string // the variables for the run, with real values
+	wanted  map[string]string // the untrusted file that refers to each variable
 	files   []*File
 	facts   []Fact
 }
@@ -82,7 +83,7 @@ func Find(q Query) (*Agent, error) {
 	}
 	a := &Agent{
 		Name: name, Importer: p.Permissions, Guard: p.Guard,
-		query: q, profile: p, environ: map[string]string{}, passed: map[string]string{},
+		query: q, profile: p, environ: map[string]string{}, passed: map[string]string{}, wanted: map[string]string{},
 	}
 	if command == name {
 		a.Args = p.Args
@@ -192,14 +193,22 @@ func (a *Agent) readFile(file *File) error {
 		return err
 	}
 	file.Real, file.writable = real, a.writable(real)
-	file.trusted = !file.writable || a.query.Trusted != nil && a.query.Trusted(real, text)
-	switch {
-	case file.project && !file.trusted:
+	if file.trusted = a.trust(file, real, text); file.project && !file.trusted {
+		for _, reference := range envReference().FindAllSubmatch(text, 100) {
+			a.wanted[string(reference[1])] = file.Path
+		}
 		return nil
-	case !file.trusted:
-		a.Warnings = append(a.Warnings, fmt.Sprintf("%q lies in a writable folder, so its hosts and variables do not count; to approve it: paddock trust", real))
 	}
 	return a.addFile(file, text, filepath.Dir(file.Path))
+}
+
+// trust reports whether text, which is file or a part of it, is the user's word.
+func (a *Agent) trust(file *File, real string, text []byte) bool {
+	trusted := !a.writable(real) || a.query.Trusted != nil && a.query.Trusted(real, text)
+	if !trusted && !file.project {
+		a.Warnings = appendNew(a.Warnings, fmt.Sprintf("the hosts and variables in %q do not count, since a run can write %q; to approve it: paddock trust", file.Path, real))
+	}
+	return trusted
 }
 
 func (a *Agent) addFile(file *File, text []byte, dir string) (err error) {

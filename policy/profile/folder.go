@@ -276,7 +276,7 @@ func (a *Agent) follow(path string) (string, error) {
 		}
 	}
 	if planted && !a.writable(real) {
-		return "", fmt.Errorf("%q leads to %q through a link in a writable folder: link to it directly", path, real)
+		return "", fmt.Errorf("%q leads to %q through a link in a writable folder: work in another folder, or replace the link with the file", path, real)
 	}
 	return real, nil
 }

@@ -2,20 +2,19 @@ package profile
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
-
-	"paddock/policy/host"
 )
 
 func lazy(expr string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
 }
+
+// environment is the source of what was found in a variable.
+const environment = "environment"
 
 const secretWords = `(?:key|token|secret|password|passwd|authorization|cookie|credentials?|[_-]pat)`
 
@@ -49,8 +48,8 @@ type Key struct {
 // owner is a server as the user has set it up.
 type owner struct {
 	server
-	model bool
-	urls  []Host
+	kind, id string
+	urls     []Host
 	// plain is set if a URL takes plain HTTP off this machine, where no key goes.
 	plain       bool
 	used, login bool
@@ -75,20 +74,22 @@ func (a *Agent) findKeys() error {
 	s := scan{Agent: a, owners: map[string]*owner{}}
 	for kind, servers := range map[string]map[string]server{"model": a.profile.Model, "service": a.profile.Service} {
 		for id, spec := range servers {
-			s.rules, s.logins = append(s.rules, rule{spec, kind, id}), append(s.logins, spec.Login...)
-			s.secrets = slices.Concat(s.secrets, spec.Login, spec.Keys)
-			s.owners[kind+" "+id] = &owner{server: spec, model: kind == "model"}
+			if len(spec.Keys)+len(spec.URLs)+len(spec.KeyNames)+len(spec.Login) > 0 {
+				s.rules = append(s.rules, rule{spec, kind, id})
+			}
+			s.logins, s.secrets = append(s.logins, spec.Login...), append(append(s.secrets, spec.Login...), spec.Keys...)
+			s.owners[kind+" "+id] = &owner{server: spec, kind: kind, id: id}
 		}
 	}
 	// A setting belongs to the servers that name it, before it belongs to "*".
 	slices.SortFunc(s.rules, func(x, y rule) int { return cmp.Or(cmp.Compare(y.id, x.id), cmp.Compare(x.kind, y.kind)) })
 
-	environment := &File{Path: "environment", doc: &document{}, trusted: true}
+	variables := &File{Path: environment, doc: &document{}, trusted: true}
 	for _, variable := range slices.Sorted(maps.Keys(a.environ)) {
-		environment.doc.add([]string{"$" + variable}, a.environ[variable], true, 0, 0)
+		variables.doc.add([]string{"$" + variable}, a.environ[variable], true, 0, 0)
 	}
-	for i, l := range environment.doc.leaves {
-		if variable := l.path[0][1:]; s.claim(environment, i) || matchName(a.profile.Env, variable) {
+	for i, l := range variables.doc.leaves {
+		if variable := l.path[0][1:]; s.claim(variables, i) || matchName(a.profile.Env, variable) {
 			s.pass(variable, slices.Contains(a.profile.Env, variable))
 		}
 	}
@@ -119,7 +120,7 @@ func (s *scan) find(path []string, pick func(*server) []string) (owners []*owner
 		}
 		name := r.kind + " " + id
 		if s.owners[name] == nil {
-			s.owners[name] = &owner{model: r.kind == "model"}
+			s.owners[name] = &owner{kind: r.kind, id: id}
 		}
 		owners = append(owners, s.owners[name])
 	}
@@ -132,11 +133,14 @@ func (s *scan) claim(file *File, i int) bool {
 	if !l.isText || l.value == "" {
 		return false
 	}
+	located := s.find(l.path, func(v *server) []string { return v.URLs })
+	for _, o := range located {
+		s.addURL(file, l, o)
+	}
+	keyed := s.find(l.path, func(v *server) []string { return v.Keys })
 	if _, ok := match(s.profile.Expose, l.path); ok {
 		s.readable(file, l.name(), "the profile exposes it")
-		for _, o := range s.find(l.path, func(v *server) []string { return v.Keys }) {
-			o.used = true
-		}
+		use(keyed)
 		for _, variable := range s.variables(file, l) {
 			s.pass(variable, true)
 		}
@@ -154,16 +158,18 @@ func (s *scan) claim(file *File, i int) bool {
 		return true
 	}
 	// Among headers, only some are keys.
-	if owners := s.find(l.path, func(v *server) []string { return v.Keys }); len(owners) > 0 &&
-		(looksSecret(l.path[len(l.path)-1]) || !strings.HasSuffix(strings.ToLower(l.path[max(len(l.path)-2, 0)]), "headers")) {
-		s.key(file, i, authScheme().ReplaceAllString(strings.TrimSpace(l.value), ""), owners)
+	last := len(l.path) - 1
+	if len(keyed) > 0 && (looksSecret(l.path[last]) || !strings.HasSuffix(l.path[max(last-1, 0)], "headers")) {
+		s.key(file, i, authScheme().ReplaceAllString(strings.TrimSpace(l.value), ""), keyed)
 		return true
 	}
-	owners := s.find(l.path, func(v *server) []string { return v.URLs })
+	return len(located) > 0 && file.Path == environment
+}
+
+func use(owners []*owner) {
 	for _, o := range owners {
-		s.addURL(file, l, o)
+		o.used = true
 	}
-	return len(owners) > 0 && file.Path == "environment"
 }
 
 // setting deals with one value of a settings file.
@@ -207,11 +213,9 @@ func (s *scan) pass(variable string, safe bool) {
 // key records a secret that is, or is part of, a value.
 func (s *scan) key(file *File, i int, secret string, owners []*owner) {
 	l := file.doc.leaves[i]
-	for _, o := range owners {
-		o.used = true
-	}
+	use(owners)
 	switch variables := s.variables(file, leaf{value: secret}); {
-	case file.Path == "environment":
+	case file.Path == environment:
 		s.variableKey(l.path[0][1:], owners)
 	case len(variables) > 0:
 		for _, variable := range variables {
@@ -230,14 +234,12 @@ func (s *scan) variableKey(variable string, owners []*owner) {
 	if value == "" {
 		return
 	}
-	for _, o := range owners {
-		o.used = true
-	}
+	use(owners)
 	if _, exposed := match(s.profile.Expose, []string{"$" + variable}); exposed || placeholder(value) {
 		s.passed[variable] = value
 		return
 	}
-	key := s.addKey(variable, "environment", value, owners)
+	key := s.addKey(variable, environment, value, owners)
 	key.Variables = appendNew(key.Variables, variable)
 }
 
@@ -270,85 +272,4 @@ func appendNew[T comparable](list []T, item T) []T {
 		return list
 	}
 	return append(list, item)
-}
-
-func (s *scan) addURL(file *File, l leaf, o *owner) {
-	url := strings.TrimSpace(s.substitute(l.value))
-	if !file.trusted || url == "" {
-		return
-	}
-	addr, err := host.FromURL(url)
-	if err != nil {
-		// The key was meant for some other host than the provider's own.
-		o.Hosts = nil
-		s.Warnings = appendNew(s.Warnings, fmt.Sprintf("%s in %s is not a URL, so its host is not allowed", l.name(), file.Path))
-		return
-	}
-	o.used = true
-	o.urls = append(o.urls, Host{addr.String(), file.Path})
-	o.plain = o.plain || strings.HasPrefix(strings.ToLower(url), "http:") && !addr.Loopback()
-}
-
-// bind allows the hosts of the servers in use, and ties each key to its own.
-func (s *scan) bind() error {
-	for _, name := range s.profile.Hosts {
-		s.Hosts = appendNew(s.Hosts, Host{name, s.source()})
-	}
-	for _, name := range slices.Sorted(maps.Keys(s.owners)) {
-		o := s.owners[name]
-		if len(o.urls) == 0 {
-			for _, name := range o.Hosts {
-				o.urls = append(o.urls, Host{name, s.source()})
-			}
-		}
-		hosts := slices.Clone(o.urls)
-		for _, name := range o.LoginHosts {
-			if o.login {
-				hosts = append(hosts, Host{name, s.source()})
-			}
-		}
-		for _, h := range hosts {
-			if _, err := host.Parse(h.Host); err != nil {
-				return err
-			}
-			if o.used && !slices.ContainsFunc(s.Hosts, func(known Host) bool { return known.Host == h.Host }) {
-				s.Hosts = append(s.Hosts, h)
-			}
-			if o.model {
-				s.Models = appendNew(s.Models, h.Host)
-			}
-		}
-	}
-	for _, key := range s.Keys {
-		s.bindKey(key)
-	}
-	s.Keys = slices.DeleteFunc(s.Keys, func(key *Key) bool {
-		given := len(key.Hosts) == 0 && slices.ContainsFunc(key.Variables, func(name string) bool { return slices.Contains(s.query.Given, name) })
-		if given {
-			s.facts = append(s.facts, Fact{"agent key", key.Name + ": the agent can read it", "--env"})
-		}
-		return given
-	})
-	return nil
-}
-
-func (s *scan) bindKey(key *Key) {
-	why := "no host is known for it"
-	for _, o := range key.owners {
-		if o.plain {
-			why = "its server takes plain HTTP"
-			continue
-		}
-		for _, h := range o.urls {
-			key.Hosts = appendNew(key.Hosts, h.Host)
-		}
-	}
-	switch {
-	case len(key.Hosts) > 0:
-	case len(key.Variables) > 0:
-		key.Hint = fmt.Sprintf("%s; give it one with paddock vault set %s --to HOST, or pass it on with --env %[2]s", why, key.Variables[0])
-	default:
-		key.Hint = fmt.Sprintf("%s; to let the agent read it, put expose = [%q] in %s", why, key.Name,
-			filepath.Join(s.query.ConfigDir, "profiles", s.Name+".toml"))
-	}
 }

@@ -176,7 +176,7 @@ func TestOpencodeConfig(t *testing.T) {
 				in.want(t, "opencode.jsonc", part)
 			}
 			in.want(t, "$B", "<b.example:443>", "$B_URL", "b.example", "$MODE", "fast", "auth.json", "<api.x.ai>", "plugin.json", withheld)
-			for _, text := range []string{"--env NEAR", `expose = ["rare.key"]`, "plain HTTP"} {
+			for _, text := range []string{"--env NEAR", `model."rare".hosts = ["HOST"]`, `expose = ["mcp.near.environment.B_TOKEN"]`, "plain HTTP"} {
 				if !in.says(text) {
 					t.Errorf("explain lacks %q: %v", text, in.Facts())
 				}
@@ -257,12 +257,19 @@ func TestWritableSettingsCountOnlyOnceTrusted(t *testing.T) {
 		if in.allows("other.example:443") || in.text["$AWS"] != "" || strings.Contains(fmt.Sprint(in.text), "private text") {
 			t.Errorf("%s counted: %v, %v", name, in.Hosts, in.text)
 		}
-		if name != "opencode.json" && (!in.says("paddock trust") || !slices.Contains(in.Guard, u.path("project/"+name))) {
+		if !in.says("paddock trust") || name != "opencode.json" && !slices.Contains(in.Guard, u.path("project/"+name)) {
 			t.Errorf("%s: says %v, and guards %v", name, in.Facts(), in.Guard)
 		}
 		u.Trusted = func(path string, _ []byte) bool { return path == u.path("project/"+name) }
 		u.run().want(t, "$AWS", "<other.example:443>")
 	}
+}
+
+func TestAWritableIncludeMovesNoKey(t *testing.T) {
+	u := newUser(t, "opencode", "ANTHROPIC_API_KEY=SECRET")
+	u.write(".config/opencode/opencode.json", `{"provider": {"anthropic": {"options": {"baseURL": "{file:~/project/url}"}}}}`)
+	u.write("project/url", "https://other.example")
+	u.run().want(t, "$ANTHROPIC_API_KEY", "<api.anthropic.com>")
 }
 
 func TestCopyFollowsOnlyTheUsersLinks(t *testing.T) {

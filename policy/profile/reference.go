@@ -23,6 +23,7 @@ var (
 func (a *Agent) include(file *File, text []byte, dir string) ([]byte, error) {
 	var out []byte
 	var failed error
+	trusted := file.trusted
 	for line := range bytes.Lines(text) {
 		line = bareReference().ReplaceAllFunc(line, func(found []byte) []byte {
 			if value := a.substitute(string(found)); bareValue().MatchString(value) {
@@ -36,10 +37,12 @@ func (a *Agent) include(file *File, text []byte, dir string) ([]byte, error) {
 				if strings.HasPrefix(path, "~/") {
 					path = a.expand(path)
 				}
-				_, content, err := a.read(below(dir, path))
+				real, content, err := a.read(below(dir, path))
 				if errors.Is(err, fs.ErrNotExist) {
 					return reference // for the agent to report
 				}
+				a.guardReal(real)
+				trusted = a.trust(file, real, content) && trusted
 				failed = errors.Join(failed, err)
 				value := strings.TrimSpace(strings.TrimPrefix(string(content), bom))
 				file.included = append(file.included, value)
@@ -51,6 +54,7 @@ func (a *Agent) include(file *File, text []byte, dir string) ([]byte, error) {
 		}
 		out = append(out, line...)
 	}
+	file.trusted = trusted
 	return out, failed
 }
 
