@@ -43,7 +43,9 @@ func (r *run) runGranted(ctx context.Context, call *broker.Call, use vault.Use) 
 	g := &granted{run: r, use: use}
 	waiting, stop := call.EndOnSignal(ctx)
 	status, err = g.prepare(waiting, call.Dir)
-	stop()
+	if stop() {
+		err = errors.New("it was interrupted")
+	}
 	if g.cell != nil {
 		defer func() { err = errors.Join(err, g.close()) }()
 	}
@@ -116,7 +118,10 @@ func (r *run) steady(path string) bool { return r.plan.Fixed(path) && r.plan.See
 func (r *run) grantedEnv() []string {
 	var spec walls.Spec
 	for _, variable := range r.plan.Env {
-		spec.Env = append(spec.Env, variable.Value)
+		// What the agent gets only a stand-in for, or not at all, is a secret.
+		if strings.HasPrefix(variable.Value, "PATH=") || slices.Contains(r.main.spec.Env, variable.Value) {
+			spec.Env = append(spec.Env, variable.Value)
+		}
 	}
 	spec.Env = vault.SteadyEnv(spec.Env, r.plan.RW, r.steady)
 	for name := range strings.FieldsSeq(`LD_PRELOAD LD_AUDIT BASH_ENV ENV ZDOTDIR NODE_OPTIONS PYTHONSTARTUP RUBYOPT PERL5OPT

@@ -11,6 +11,7 @@ import (
 
 	"paddock/policy"
 	"paddock/sandbox/walls"
+	"paddock/vault"
 )
 
 // showPinned makes the command run a checked copy of its pinned file, by a path
@@ -33,12 +34,8 @@ func (g *granted) showPinned() error {
 	if err := os.MkdirAll(filepath.Dir(host+name), 0o700); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(host+name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o700)
-	if err != nil {
-		return err
-	}
 	pin.Path = g.source(pin.Path)
-	if err := errors.Join(pin.Copy(file), file.Close()); err != nil {
+	if err := copyPinned(pin, host+name); err != nil {
 		return err
 	}
 	path := inside + name
@@ -57,6 +54,22 @@ func (g *granted) showPinned() error {
 		g.spec.Argv[pin.Word] = path
 	}
 	return nil
+}
+
+// copyPinned returns once the copy can be run. A box that forks meanwhile holds
+// the descriptor until its exec, which would give ETXTBSY; the lock shows when it has let go.
+func copyPinned(pin vault.Pin, path string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o700)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX), pin.Copy(file), file.Close()); err != nil {
+		return err
+	}
+	if file, err = os.Open(path); err != nil {
+		return err
+	}
+	return errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_SH), file.Close())
 }
 
 // checkLayer makes sure that the copy is mounted on a private layer. Renaming

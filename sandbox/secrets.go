@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,6 +24,8 @@ type secretsState struct {
 	// env returns the environment that every granted command starts from.
 	env    func() []string
 	spares spares
+	// programs has the names of the granted programs.
+	programs map[string]bool
 
 	mu sync.Mutex
 	// given has the latest real values that commands have held.
@@ -67,6 +70,7 @@ func (r *run) openSecrets() error {
 	if slices.ContainsFunc(secrets, func(s vault.Secret) bool { return len(s.For) > 0 }) {
 		r.main.whenBuilt(func() error { time.AfterFunc(spareAfter, r.secrets.spares.refill); return nil })
 	}
+	r.secrets.programs = map[string]bool{}
 	stored := false
 	for _, secret := range secrets {
 		if secret.From == vault.FromEnv {
@@ -76,7 +80,7 @@ func (r *run) openSecrets() error {
 		}
 		r.standIns.Expect(secret.To...)
 		for _, program := range secret.Programs() {
-			r.helpers[filepath.Base(program)] = r.serveGranted
+			r.helpers[filepath.Base(program)], r.secrets.programs[filepath.Base(program)] = r.serveGranted, true
 		}
 		if len(secret.For) == 0 && !secret.Real() {
 			r.standInForAgent(secret)
@@ -192,6 +196,23 @@ func (r *run) serveUse(ctx context.Context, call *broker.Call) (int, error) {
 		return 0, broker.ErrInPlace
 	}
 	return r.runGranted(ctx, call, use)
+}
+
+// bypassed returns a line for a caller that runs a granted program by its path,
+// and so passes the helper by. For any other command it returns "".
+func (r *run) bypassed(argv []string, dir func() string) string {
+	if len(argv) == 0 || !strings.Contains(argv[0], "/") || !r.secrets.programs[filepath.Base(argv[0])] {
+		return ""
+	}
+	secrets, _ := r.listSecrets() // with none there is nothing to say
+	var names []string
+	for _, secret := range vault.Match(secrets, argv, dir(), r.findProgram).Secrets {
+		names = append(names, secret.Name)
+	}
+	if names == nil {
+		return ""
+	}
+	return fmt.Sprintf("paddock: called by its path, this runs without its secrets; for them, run: paddock use %s -- %s", strings.Join(names, " "), text.Clip(text.Command(argv), 200))
 }
 
 // withhold says that argv runs without a secret that was asked for.

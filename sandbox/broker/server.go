@@ -50,7 +50,7 @@ type Call struct {
 // EndOnSignal returns a context that also ends when the caller is told to, as
 // by Ctrl-C. It consumes Signals until stop is called. If the handler then
 // fails, the call ends by that signal and prints nothing.
-func (c *Call) EndOnSignal(ctx context.Context) (_ context.Context, stop func()) {
+func (c *Call) EndOnSignal(ctx context.Context) (_ context.Context, stop func() (signalled bool)) {
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
 	watching.Go(func() {
@@ -65,7 +65,11 @@ func (c *Call) EndOnSignal(ctx context.Context) (_ context.Context, stop func())
 			}
 		}
 	})
-	return ctx, func() { cancel(); watching.Wait() }
+	return ctx, func() bool {
+		cancel()
+		watching.Wait()
+		return c.endedBy != 0
+	}
 }
 
 // A Handler serves a call and returns its exit status. The context ends when
