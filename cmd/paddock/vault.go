@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -54,8 +53,6 @@ type vaultCall struct {
 	store  *vault.Store
 }
 
-func init() { subcommands["vault"] = vaultCommand }
-
 func vaultCommand(args []string) error {
 	const many = 1 << 20
 	var call vaultCall
@@ -73,11 +70,10 @@ func vaultCommand(args []string) error {
 		name = args[0]
 	}
 	verb, known := verbs[name]
-	flags := pflag.NewFlagSet("vault", pflag.ContinueOnError)
-	flags.SetOutput(io.Discard)
+	flags := newFlags("vault")
 	threadName := flags.String("thread", "", "")
 	flags.BoolVar(&call.global, "global", false, "")
-	if verb.grants {
+	if verb.grants || !known {
 		flags.StringArrayVar(&call.written.For, "for", nil, "")
 		flags.StringArrayVar(&call.written.To, "to", nil, "")
 		flags.BoolVar(&call.real, "real", false, "")
@@ -85,18 +81,17 @@ func vaultCommand(args []string) error {
 		flags.BoolVar(&call.written.Writes, "writes", false, "")
 		flags.BoolVar(&call.written.NoAsk, "no-ask", false, "")
 	}
-	switch name {
-	case "set":
+	if name == "set" || !known {
 		flags.StringVar(&call.command, "from-command", "", "")
-	case "import":
+	}
+	if name == "import" || !known {
 		flags.BoolVar(&call.move, "move", false, "")
 	}
 	err := flags.Parse(args)
 	// No message repeats an argument, which may be a value typed in the wrong place.
 	switch {
 	case len(args) == 0 || name == "help" || errors.Is(err, pflag.ErrHelp):
-		_, err := fmt.Print(vaultUsage)
-		return err
+		return helpWanted{flags}
 	case !known:
 		err = errors.New("paddock vault takes set, import, grant, list, get, rm, pin or passphrase")
 	case err != nil:
@@ -120,157 +115,6 @@ func vaultCommand(args []string) error {
 	call.store = vault.Open(call.dirs, call.thread)
 	call.store.Passphrase = func() (string, error) { return vault.Prompt("Passphrase of the vault") }
 	return verb.run()
-}
-
-// newSecret returns a secret with the grant of the command line.
-func (c *vaultCall) newSecret(name string, real bool) (secret vault.Secret, err error) {
-	secret = vault.Secret{Name: name, From: vault.FromVault, Global: c.global}
-	c.written.Name = name
-	if err = vault.CheckName(name); err != nil {
-		return secret, err
-	}
-	if secret.Grant, err = vault.NewGrant(c.written, real); err != nil {
-		return secret, err
-	}
-	dir, err := os.Getwd()
-	if err == nil {
-		secret.Pins, err = vault.FindPins(secret.For, dir, c.thread.Folders)
-	}
-	return secret, err
-}
-
-func (c *vaultCall) set() error {
-	secret, err := c.newSecret(c.args[0], c.real)
-	if err != nil {
-		return err
-	}
-	entry := vault.Entry{Secret: secret, Value: c.command}
-	if c.command != "" {
-		entry.From = vault.FromCommand
-		err = vault.CheckCommand(c.command, c.plan())
-	} else {
-		entry.Value, err = readValue(secret)
-	}
-	if err != nil {
-		return err
-	}
-	return c.put(entry)
-}
-
-// plan says only which folders a run of the thread would write.
-func (c *vaultCall) plan() *policy.Plan {
-	plan := &policy.Plan{Dirs: c.dirs}
-	for _, folder := range c.thread.Folders {
-		plan.RW = append(plan.RW, policy.Item{Value: folder})
-	}
-	return plan
-}
-
-func readValue(secret vault.Secret) (value string, err error) {
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		var data []byte
-		data, err = io.ReadAll(io.LimitReader(os.Stdin, 2*vault.MaxValue))
-		value = vault.TrimValue(string(data), secret.AsFile)
-	} else if !secret.AsFile {
-		value, err = vault.Prompt("Value of " + secret.Name)
-	}
-	if err == nil && value == "" {
-		err = &policy.Refusal{
-			Err:  fmt.Errorf("no value was given for %s", secret.Name),
-			Hint: "give it on standard input, as in: paddock vault set " + secret.Name + " ... < FILE",
-		}
-	}
-	if err == nil && len(value) < vault.MinSecret {
-		fmt.Fprintf(os.Stderr, "paddock: a value of under %d bytes cannot be redacted from a command's output\n", vault.MinSecret)
-	}
-	return value, err
-}
-
-// put stores entries, and says who gets them.
-func (c *vaultCall) put(entries ...vault.Entry) error {
-	if err := c.store.Put(entries...); err != nil {
-		return err
-	}
-	var order []string
-	names := map[string][]string{}
-	for _, entry := range entries {
-		who := entry.Explain()
-		if names[who] = append(names[who], entry.Name); len(names[who]) == 1 {
-			order = append(order, who)
-		}
-	}
-	for _, who := range order {
-		fmt.Fprintf(os.Stderr, "paddock: stored %s: %s\n", strings.Join(names[who], ", "), who)
-	}
-	first := entries[0]
-	for _, pin := range first.Pins {
-		fmt.Fprintf(os.Stderr, "paddock: pinned %s as it is now\n", text.Quote(pin.Path))
-	}
-	for _, program := range first.Programs() {
-		if strings.Contains(program, "/") {
-			fmt.Fprintf(os.Stderr, "paddock: hint: in a run, call it as %s, or with: paddock use %s -- %s\n", text.Quote(filepath.Base(program)), first.Name, text.Escape(program))
-		}
-	}
-	if len(first.For) == 0 && first.Real() {
-		fmt.Fprintf(os.Stderr, "paddock: hint: name who does with: paddock vault grant %s --for 'COMMAND *'\n", first.Reference())
-	}
-	return nil
-}
-
-func (c *vaultCall) importFile() error {
-	path, variables, err := readDotenv(c.args[0])
-	if err != nil {
-		return err
-	}
-	if stat, err := os.Lstat(c.args[0]); c.move && (err != nil || !stat.Mode().IsRegular()) {
-		return &policy.Refusal{Err: fmt.Errorf("%q is not a regular file, so --move would not remove its values", c.args[0]), Hint: "name the file itself, or leave out --move"}
-	}
-	if len(c.written.To) > 0 && len(variables) > 1 {
-		return &policy.Refusal{
-			Err:  errors.New("--to would send every value of the file to that host"),
-			Hint: "import without it, then run: paddock vault grant NAME --for RULE --to HOST",
-		}
-	}
-	entries := make([]vault.Entry, len(variables))
-	for i, variable := range variables {
-		// With no --for, a well-known token's own hosts would grant it to the agent.
-		real := c.real || len(c.written.To) == 0 && (len(c.written.For) == 0 || variable.Value == "")
-		if entries[i].Secret, err = c.newSecret(variable.Name, real); err != nil {
-			return err
-		}
-		entries[i].Origin, entries[i].Value = path, variable.Value
-	}
-	if err := c.put(entries...); err != nil || !c.move {
-		return err
-	}
-	if err := os.Remove(c.args[0]); err != nil {
-		return err
-	}
-	fmt.Fprintf(os.Stderr, "paddock: removed %s; \"paddock vault get NAME\" gives a value back\n", text.Quote(c.args[0]))
-	return nil
-}
-
-// readDotenv returns the file's path, with no link in its folder, and its variables.
-func readDotenv(name string) (string, []vault.Variable, error) {
-	file, err := os.Open(name)
-	if err != nil {
-		return "", nil, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, vault.MaxDotenv+1))
-	if err != nil {
-		return "", nil, err
-	}
-	variables, err := vault.ParseDotenv(data)
-	if err == nil && len(variables) == 0 {
-		err = errors.New("it sets no variable")
-	}
-	if err != nil {
-		return "", nil, fmt.Errorf("import %q: %w", name, err)
-	}
-	path, err := filepath.Abs(name)
-	dir, linkErr := filepath.EvalSymlinks(filepath.Dir(path))
-	return filepath.Join(dir, filepath.Base(path)), variables, cmp.Or(err, linkErr)
 }
 
 // secrets lists what the thread sees or, with --global, the global secrets alone.
@@ -301,7 +145,7 @@ func (c *vaultCall) grant() error {
 	entries := make([]vault.Entry, len(secrets))
 	for i, old := range secrets {
 		// With no flags at all, the grant is withdrawn.
-		if entries[i].Secret, err = c.newSecret(old.Name, c.real || len(c.written.For)+len(c.written.To) == 0); err != nil {
+		if entries[i].Secret, err = c.newSecret(old.Name, c.real || !c.granting()); err != nil {
 			return err
 		}
 		entries[i].From = old.From
@@ -332,7 +176,7 @@ func (c *vaultCall) get() error {
 func (c *vaultCall) list() error {
 	secrets, err := c.secrets()
 	if err == nil && len(secrets) == 0 {
-		fmt.Fprintln(os.Stderr, "paddock: no secrets; store one with: paddock vault set NAME --for 'COMMAND *'")
+		say("no secrets; store one with: paddock vault set NAME --for 'COMMAND *'")
 	}
 	return cmp.Or(err, vault.WriteTable(os.Stdout, secrets))
 }
@@ -347,10 +191,10 @@ func (c *vaultCall) remove() error {
 func (c *vaultCall) pin() error {
 	changed, err := c.store.Repin(c.thread.Folders)
 	for _, path := range changed {
-		fmt.Fprintf(os.Stderr, "paddock: pinned %s as it is now\n", text.Quote(path))
+		say(fmt.Sprintf("pinned %s as it is now", text.Quote(path)))
 	}
 	if err == nil && len(changed) == 0 {
-		fmt.Fprintln(os.Stderr, "paddock: no granted script has changed")
+		say("no granted script has changed")
 	}
 	return err
 }
@@ -374,9 +218,9 @@ func (c *vaultCall) passphrase() error {
 		return first, nil
 	})
 	if err == nil && c.store.Locked() {
-		fmt.Fprintln(os.Stderr, "paddock: the vault has a passphrase; without it the values are lost")
+		say("the vault has a passphrase; without it the values are lost")
 	} else if err == nil {
-		fmt.Fprintln(os.Stderr, "paddock: the vault has no passphrase")
+		say("the vault has no passphrase")
 	}
 	return err
 }
