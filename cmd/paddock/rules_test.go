@@ -103,7 +103,12 @@ print("done")
 		}
 	}
 	probe("a plain machine")
+	refusePidfdGetfd(t)
+	probe("without pidfd_getfd")
+}
 
+// refusePidfdGetfd does as Docker's default profile does, to all that the test starts from now on.
+func refusePidfdGetfd(t *testing.T) {
 	runtime.LockOSThread() // for good: the filter ends with this test's thread
 	filter := seccomp.Compile([]seccomp.Rule{seccomp.Errno(unix.EPERM).On(unix.SYS_PIDFD_GETFD)})
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
@@ -113,7 +118,6 @@ print("done")
 	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program))); errno != 0 {
 		t.Fatal(errno)
 	}
-	probe("without pidfd_getfd, as under Docker")
 }
 
 func TestRulesJudgeRequestsOfAnySize(t *testing.T) {
@@ -231,6 +235,9 @@ func TestRulesOfRealOpencode(t *testing.T) {
 	c := *m
 	c.project = m.path("c")
 	c.writeAutoconfProject()
+	if inPass("landlock") {
+		refusePidfdGetfd(t)
+	}
 	m.runOpencodeWith(model, denyRmInOpencode)
 	results := model.Results()
 	if len(results) != len(script) || !strings.Contains(results[0], "built-0") || strings.Contains(results[0], "denied") || !m.exists("victim/file") {

@@ -201,9 +201,10 @@ func (im *Imported) opencodeList(p Place, list string, entries []entry) {
 	})
 	for _, e := range inForce(entries, "bash") {
 		r := rule.Rule{Text: e.pattern, Action: rule.Allow, Source: e.file.path, Agent: "opencode", List: list}
-		if e.action == "deny" {
+		switch e.action {
+		case "deny":
 			r.Action = rule.Deny
-		} else if e.action == "ask" {
+		case "ask":
 			im.leave(e.pattern, e.file.path, "the agent does the asking")
 		}
 		im.command(r)

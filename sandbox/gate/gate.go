@@ -95,7 +95,7 @@ func (g *Gate) serve(r *notify.Request, memory *memory, init func() int) {
 	if r.Call == unix.SYS_EXECVEAT {
 		dirfd, pathAt, argvAt, flags = int32(r.Args[0]), r.Args[1], r.Args[2], r.Args[4]
 	}
-	memory.fetch(pathAt, argvAt)
+	_ = memory.fetch(pathAt, argvAt) // a page that is missing fails again when it is needed
 	program, err := memory.text(pathAt, unix.PathMax, unix.ENAMETOOLONG)
 	if err != nil {
 		g.unreadable(r, "", err)
