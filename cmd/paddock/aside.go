@@ -15,8 +15,6 @@ import (
 	"paddock/sandbox/guard"
 )
 
-func init() { subcommands["aside"] = asideCommand }
-
 // asideCommand serves "paddock aside [list | show | restore | drop] [NUMBER|PATH]...".
 func asideCommand(args []string) error {
 	flags := newFlags("aside")

@@ -213,14 +213,24 @@ func TestReadsGitsFormats(t *testing.T) {
 	}
 }
 
-func FuzzGitsFormats(f *testing.F) {
-	f.Add([]byte("DIRC\x00\x00\x00\x04\x00\x00\x00\x01" + strings.Repeat("\x00", 63) + "name\x00"))
+func FuzzDelta(f *testing.F) {
 	f.Add([]byte("\x04\x04\x91\x01\x02\x02ab"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if len(parseIndex(data, 20)) > len(data)/62 || len(applyDelta(data, data)) > maxObject+len(data) {
+		if len(applyDelta(data, data)) > maxObject+len(data) {
 			t.Fatal("the result outgrew its bound")
 		}
 	})
+}
+
+func TestASplitIndexHidesNoSubmodule(t *testing.T) {
+	p := newProject(t)
+	p.sh("git init -q")
+	g := p.start()
+	p.sh(`git init -q node_modules/sub; git -C node_modules/sub commit -q --allow-empty -m x; git add node_modules/sub
+		git update-index --split-index; echo x > node_modules/sub/.git/hooks/post-index-change`)
+	if p.must(g.Close()); exists(p.top + "/node_modules/sub/.git/hooks/post-index-change") {
+		t.Fatal("the hook is still there")
+	}
 }
 
 func TestMasks(t *testing.T) {

@@ -107,7 +107,7 @@ func (g *Guard) hide(e entry, r role, place files.Place, now stamp) bool {
 		return false
 	case now.is(unix.S_IFDIR) && (glob.Source == files.BuiltIn || place.ShownBelow()):
 		return false
-	case s != nil && s.glob != nil && (s.stamp == now || now.is(unix.S_IFDIR) && s.stamp.ino == now.ino):
+	case s != nil && s.glob != nil && s.stamp == now:
 		return true
 	}
 	mask, harmless, ok := g.maskFor(e, glob, now, g.known[path] || s != nil && s.glob != nil)

@@ -263,9 +263,6 @@ func (g *Guard) replay(rows [][]string) {
 			k := &kept{version: version{data: row[4]}, anchor: row[3]}
 			_, err := fmt.Sscanf(row[2], "%o %t %d %t", &k.mode, &k.opaque, &k.role, &k.sealed)
 			g.fail(err)
-			if k.sealed && k.is(unix.S_IFDIR) {
-				k.stamp, _ = stat(row[1])
-			}
 			g.kept[row[1]] = k
 		}
 	}

@@ -122,7 +122,7 @@ func (g *Guard) judge(e entry, r role, place files.Place, s stamp) error {
 		return nil
 	case !known:
 		was = &kept{role: r, sealed: g.sealedAbove(e.dir)}
-	case was.sealed && (was.stamp == s || s.is(unix.S_IFDIR) && was.stamp.ino == s.ino):
+	case was.sealed && was.stamp == s:
 		return nil
 	}
 	now := &kept{version: versionOf(path, s), role: r, stamp: s, anchor: was.anchor, earlier: was.earlier}

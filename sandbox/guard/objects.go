@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/policy/gitindex"
 )
 
 // Limits on the objects that are read. Git itself stops at 50 deltas by default.
@@ -130,7 +132,7 @@ func (p *pack) read(offset int64, idSize, deltas int) object {
 	var base object
 	switch kind := head >> 4 & 7; kind {
 	case offsetDelta:
-		base = p.read(offset-readOffset(in), idSize, deltas-1)
+		base = p.read(offset-gitindex.Offset(in), idSize, deltas-1)
 	case idDelta:
 		id := make([]byte, idSize)
 		_, _ = io.ReadFull(in, id)
@@ -140,18 +142,6 @@ func (p *pack) read(offset int64, idSize, deltas int) object {
 	}
 	base.data = applyDelta(base.data, inflate(in))
 	return base
-}
-
-// readOffset reads the number that git uses for distances.
-func readOffset(in io.ByteReader) (n int64) {
-	for range 8 {
-		c, _ := in.ReadByte()
-		if n = n<<7 | int64(c&0x7f); c < 0x80 {
-			break
-		}
-		n++
-	}
-	return n
 }
 
 func applyDelta(base, delta []byte) (out []byte) {

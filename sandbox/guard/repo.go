@@ -4,17 +4,16 @@ import (
 	"bytes"
 	"crypto/sha1"
 	"crypto/sha256"
-	"encoding/binary"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"paddock/policy/gitconfig"
+	"paddock/policy/gitindex"
 )
 
 // maxIndex bounds git's index: some two million files.
@@ -22,23 +21,18 @@ const maxIndex = 256 << 20
 
 // repo reads a repository in the folders, without running git. A run may have
 // written any of it, so all that it proves is that someone knew some content.
-// The zero repo holds nothing.
+// The zero repo holds nothing. Ids are raw bytes.
 type repo struct {
 	top, gitDir, commonDir string
 	// fresh is true if the repository came during the run.
 	fresh bool
 	// The rest is read on need, and kept for one pass.
 	hashSize  int
-	index     []indexed
+	index     []gitindex.Entry
 	indexRead bool
+	partial   bool
 	packs     []*pack
 	tips      []string
-}
-
-// indexed is an entry of the index. The id is raw bytes, as are all ids here.
-type indexed struct {
-	path, id string
-	mode     uint32
 }
 
 // repoOf returns the repository whose work tree holds d.
@@ -104,56 +98,22 @@ func (r *repo) blobIDs(data []byte) []string {
 	return []string{r.id("blob", data), r.id("blob", bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")))}
 }
 
-// entries returns the index, which is empty if it cannot be read.
-func (r *repo) entries() []indexed {
+// entries returns as much of the index as can be read.
+func (r *repo) entries() []gitindex.Entry {
 	if r.gitDir != "" && !r.indexRead {
-		data, _ := read(r.gitDir+"/index", maxIndex)
-		r.indexRead, r.index = true, parseIndex(data, r.idSize())
+		data, err := read(r.gitDir+"/index", maxIndex)
+		entries, whole := gitindex.Parse(data, r.idSize())
+		r.index, r.indexRead, r.partial = entries, true, !whole && !absent(err)
 	}
 	return r.index
 }
 
-// parseIndex reads versions 2 to 4 of gitformat-index(5), as far as they are valid.
-// The entries point into data, which must not change.
-func parseIndex(data []byte, idSize int) (entries []indexed) {
-	if len(data) < 12 || string(data[:4]) != "DIRC" {
-		return nil
-	}
-	const statSize, extended = 40, 0x4000
-	packed, count := binary.BigEndian.Uint32(data[4:]) == 4, int(binary.BigEndian.Uint32(data[8:]))
-	text, path, budget := unsafe.String(&data[0], len(data)), "", 4*len(data)
-	entries = make([]indexed, 0, min(count, len(data)/(statSize+idSize)))
-	for at := 12; len(entries) < count && at+statSize+idSize+4 < len(data); {
-		name := at + statSize + idSize + 2
-		if binary.BigEndian.Uint16(data[name-2:])&extended != 0 {
-			name += 2
-		}
-		strip := len(path)
-		if packed {
-			rest := bytes.NewReader(data[name:])
-			strip, name = int(readOffset(rest)), len(data)-rest.Len()
-		}
-		length := strings.IndexByte(text[name:], 0)
-		if budget -= len(path); length < 0 || strip < 0 || strip > len(path) || budget < 0 {
-			break
-		}
-		path = path[:len(path)-strip] + text[name:name+length]
-		entries = append(entries, indexed{path, text[at+statSize:][:idSize], binary.BigEndian.Uint32(data[at+24:])})
-		if packed {
-			at = name + length + 1
-		} else {
-			at += (name - at + length + 8) &^ 7
-		}
-	}
-	return entries
-}
-
-func (r *repo) entry(path string) (indexed, bool) {
+func (r *repo) entry(path string) (gitindex.Entry, bool) {
 	entries := r.entries()
 	i, found := slices.BinarySearchFunc(entries, strings.TrimPrefix(path, r.top+"/"),
-		func(e indexed, path string) int { return strings.Compare(e.path, path) })
+		func(e gitindex.Entry, path string) int { return strings.Compare(e.Path, path) })
 	if !found {
-		return indexed{}, false
+		return gitindex.Entry{}, false
 	}
 	return entries[i], true
 }
@@ -167,13 +127,13 @@ func (r *repo) tracks(path string) bool {
 // bring that about for a file that it could not read.
 func (r *repo) holds(path string, data []byte) bool {
 	e, found := r.entry(path)
-	return found && slices.Contains(r.blobIDs(data), e.id)
+	return found && slices.Contains(r.blobIDs(data), e.ID)
 }
 
 // staged returns the content that the index has at path.
 func (r *repo) staged(path string) ([]byte, bool) {
 	if e, found := r.entry(path); found {
-		o, ok := r.object(e.id)
+		o, ok := r.object(e.ID)
 		return o.data, ok && o.kind == "blob" && len(o.data) > 0
 	}
 	return nil, false
@@ -198,8 +158,7 @@ func (r *repo) indexChangedSince(t time.Time) bool {
 // findGitlinks searches the submodules that lie in folders that are left out, since
 // "git status" runs git in each.
 func (g *Guard) findGitlinks() {
-	const gitlink = 0o160000
-	done := map[*repo]bool{}
+	done, searched := map[*repo]bool{}, false
 	for again := g.skipped; again; {
 		again = false
 		for top := range g.tops {
@@ -209,9 +168,17 @@ func (g *Guard) findGitlinks() {
 			}
 			done[r], again = true, true
 			for _, e := range r.entries() {
-				if e.mode == gitlink && filepath.IsLocal(e.path) {
-					g.mark(filepath.Join(r.top, e.path, ".git"), mark{})
+				if e.Mode == gitindex.Gitlink && filepath.IsLocal(e.Path) {
+					g.mark(filepath.Join(r.top, e.Path, ".git"), mark{})
 				}
+			}
+			if r.partial && !searched { // any repository may be one
+				searched = true
+				g.search(func(path string, _ uint64, entries []dirent) {
+					if slices.ContainsFunc(entries, func(e dirent) bool { return e.name == ".git" }) {
+						g.mark(path+"/.git", mark{})
+					}
+				})
 			}
 		}
 		g.settle()

@@ -1,0 +1,81 @@
+// Package gitindex reads git's index, versions 2 to 4 of gitformat-index(5).
+//
+//	entries, whole := gitindex.Parse(data, sha1.Size)
+//
+// A run may have written the file, so the work is bounded by its size.
+package gitindex
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"strings"
+	"unsafe"
+)
+
+// Gitlink is the mode of a submodule.
+const Gitlink = 0o160000
+
+// Entry is a staged file, less its stat cache.
+type Entry struct {
+	// ID is the object's, in raw bytes.
+	Path, ID string
+	Mode     uint32
+	// Stage is not 0 in a conflict.
+	Stage uint8
+}
+
+// Parse returns the entries, which point into data: it must not change. They are
+// not whole if the index is damaged or split, or its ids have another size.
+func Parse(data []byte, idSize int) (entries []Entry, whole bool) {
+	if len(data) < 12 || string(data[:4]) != "DIRC" {
+		return nil, false
+	}
+	const statSize, extended, longName = 40, 0x4000, 0xfff
+	format, count := binary.BigEndian.Uint32(data[4:]), int(binary.BigEndian.Uint32(data[8:]))
+	text, path, at, budget := unsafe.String(&data[0], len(data)), "", 12, 8*len(data)
+	entries = make([]Entry, 0, min(count, len(data)/(statSize+idSize)))
+	for range count {
+		name := at + statSize + idSize + 2
+		if name+2 > len(data) {
+			return entries, false
+		}
+		flags, strip := binary.BigEndian.Uint16(data[name-2:]), len(path)
+		if flags&extended != 0 {
+			name += 2
+		}
+		if format == 4 { // the name follows a count of bytes to drop from the last one
+			rest := bytes.NewReader(data[name:])
+			strip, name = int(Offset(rest)), len(data)-rest.Len()
+		}
+		length := strings.IndexByte(text[name:], 0)
+		if budget -= len(path); length < 0 || strip > len(path) || budget < 0 {
+			return entries, false
+		}
+		if path = path[:len(path)-strip] + text[name:name+length]; int(flags&longName) != min(len(path), longName) {
+			return entries, false
+		}
+		entries = append(entries, Entry{path, text[at+statSize:][:idSize], binary.BigEndian.Uint32(data[at+24:]), uint8(flags >> 12 & 3)})
+		if format == 4 {
+			at = name + length + 1
+		} else {
+			at += (name - at + length + 8) &^ 7
+		}
+	}
+	for at+8+idSize <= len(data) && text[at:at+4] != "link" { // that extension names the rest of a split index
+		at += 8 + int(binary.BigEndian.Uint32(data[at+4:]))
+	}
+	return entries, at+idSize == len(data) && format >= 2 && format <= 4
+}
+
+// Offset reads the number that git uses for distances, in the index and in packs.
+func Offset(in io.ByteReader) (n int64) {
+	for range 8 {
+		c, _ := in.ReadByte()
+		if n = n<<7 | int64(c&0x7f); c < 0x80 {
+			break
+		}
+		n++
+	}
+	return n
+}
