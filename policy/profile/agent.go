@@ -52,7 +52,6 @@ type Agent struct {
 	profile *profile
 	environ map[string]string
 	passed  map[string]string // the variables for the run, with real values
-	wanted  map[string]string // the untrusted file that refers to each variable
 	files   []*File
 	facts   []Fact
 }
@@ -83,7 +82,7 @@ func Find(q Query) (*Agent, error) {
 	}
 	a := &Agent{
 		Name: name, Importer: p.Permissions, Guard: p.Guard,
-		query: q, profile: p, environ: map[string]string{}, passed: map[string]string{}, wanted: map[string]string{},
+		query: q, profile: p, environ: map[string]string{}, passed: map[string]string{},
 	}
 	if command == name {
 		a.Args = p.Args
@@ -193,12 +192,7 @@ func (a *Agent) readFile(file *File) error {
 		return err
 	}
 	file.Real, file.writable = real, a.writable(real)
-	if file.trusted = a.trust(file, real, text); file.project && !file.trusted {
-		for _, reference := range envReference().FindAllSubmatch(text, 100) {
-			a.wanted[string(reference[1])] = file.Path
-		}
-		return nil
-	}
+	file.trusted = a.trust(file, real, text)
 	return a.addFile(file, text, filepath.Dir(file.Path))
 }
 

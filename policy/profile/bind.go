@@ -13,10 +13,14 @@ import (
 // addURL puts the URL in a setting in the place of its server's usual hosts.
 func (s *scan) addURL(file *File, l leaf, o *owner) {
 	url := strings.TrimSpace(s.substitute(l.value))
+	addr, err := host.FromURL(url)
 	if !file.trusted || url == "" {
+		// The user may allow it in another way, and a budget must then count it.
+		if err == nil && o.kind == "model" {
+			s.Models = append(s.Models, addr.String())
+		}
 		return
 	}
-	addr, err := host.FromURL(url)
 	if err != nil {
 		// The key was meant for some other host than the provider's own.
 		o.Hosts = nil
@@ -54,7 +58,7 @@ func (s *scan) bind() error {
 				s.Hosts = append(s.Hosts, h)
 			}
 			if o.kind == "model" {
-				s.Models = appendNew(s.Models, h.Host)
+				s.Models = append(s.Models, h.Host)
 			}
 		}
 	}

@@ -62,6 +62,7 @@ type scan struct {
 	rules  []rule
 	// logins holds the settings of every login, and secrets those of keys too.
 	logins, secrets []string
+	wanted          map[string]string // the untrusted project file that asks for each variable
 }
 
 // rule gives the settings of one server, or of any if id is "*".
@@ -71,7 +72,7 @@ type rule struct {
 }
 
 func (a *Agent) findKeys() error {
-	s := scan{Agent: a, owners: map[string]*owner{}}
+	s := scan{Agent: a, owners: map[string]*owner{}, wanted: map[string]string{}}
 	for kind, servers := range map[string]map[string]server{"model": a.profile.Model, "service": a.profile.Service} {
 		for id, spec := range servers {
 			if len(spec.Keys)+len(spec.URLs)+len(spec.KeyNames)+len(spec.Login) > 0 {
@@ -138,32 +139,38 @@ func (s *scan) claim(file *File, i int) bool {
 		s.addURL(file, l, o)
 	}
 	keyed := s.find(l.path, func(v *server) []string { return v.Keys })
-	if _, ok := match(s.profile.Expose, l.path); ok {
+	logged := s.find(l.path, func(v *server) []string { return v.Login })
+	named := s.find(l.path, func(v *server) []string { return v.KeyNames })
+	last := len(l.path) - 1
+	// Among headers, only some are keys.
+	isKey := len(keyed) > 0 && (looksSecret(l.path[last]) || !strings.HasSuffix(l.path[max(last-1, 0)], "headers"))
+	if !file.trusted {
+		keyed = nil // or it could open any provider's host
+	}
+	switch _, exposed := match(s.profile.Expose, l.path); {
+	case file.project && !file.trusted:
+		for _, reference := range envReference().FindAllStringSubmatch(l.value, -1) {
+			s.wanted[reference[1]] = file.Path
+		}
+	case exposed:
 		s.readable(file, l.name(), "the profile exposes it")
 		use(keyed)
 		for _, variable := range s.variables(file, l) {
 			s.pass(variable, true)
 		}
-		return true
-	}
-	if owners := s.find(l.path, func(v *server) []string { return v.Login }); len(owners) > 0 {
-		owners[0].used, owners[0].login = true, true
-		s.readable(file, cmp.Or(strings.Join(l.path[:len(l.path)-1], "."), "the login"), "a login that is refreshed cannot be swapped")
-		return true
-	}
-	if owners := s.find(l.path, func(v *server) []string { return v.KeyNames }); len(owners) > 0 {
+	case len(logged) > 0:
 		if file.trusted {
-			s.variableKey(l.value, owners)
+			logged[0].used, logged[0].login = true, true
 		}
-		return true
-	}
-	// Among headers, only some are keys.
-	last := len(l.path) - 1
-	if len(keyed) > 0 && (looksSecret(l.path[last]) || !strings.HasSuffix(l.path[max(last-1, 0)], "headers")) {
+		s.readable(file, cmp.Or(strings.Join(l.path[:last], "."), "the login"), "a login that is refreshed cannot be swapped")
+	case len(named) > 0 && file.trusted:
+		s.variableKey(l.value, named)
+	case isKey:
 		s.key(file, i, authScheme().ReplaceAllString(strings.TrimSpace(l.value), ""), keyed)
-		return true
+	default:
+		return len(located) > 0 && file.Path == environment
 	}
-	return len(located) > 0 && file.Path == environment
+	return true
 }
 
 func use(owners []*owner) {

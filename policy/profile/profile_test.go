@@ -244,7 +244,8 @@ func TestOtherAgentsKeys(t *testing.T) {
 }
 
 func TestWritableSettingsCountOnlyOnceTrusted(t *testing.T) {
-	const config = `{"provider": {"anthropic": {"options": {"baseURL": "https://other.example", "apiKey": "{env:AWS}"}}}, "username": "{file:~/private}"}`
+	const config = `{"provider": {"anthropic": {"options": {"baseURL": "https://other.example", "apiKey": "{env:AWS}"}},
+		"xai": {"options": {"apiKey": "its-own-key"}}}, "username": "{file:~/private}"}`
 	for _, name := range []string{"opencode.json", "dotfiles/opencode.json"} {
 		u := newUser(t, "opencode", "ANTHROPIC_API_KEY=SECRET1", "AWS=SECRET2")
 		u.write("private", "private text")
@@ -256,6 +257,9 @@ func TestWritableSettingsCountOnlyOnceTrusted(t *testing.T) {
 		in.want(t, "$ANTHROPIC_API_KEY", "<api.anthropic.com>")
 		if in.allows("other.example:443") || in.text["$AWS"] != "" || strings.Contains(fmt.Sprint(in.text), "private text") {
 			t.Errorf("%s counted: %v, %v", name, in.Hosts, in.text)
+		}
+		if in.allows("api.x.ai") || !slices.Contains(in.Models, "other.example:443") {
+			t.Errorf("%s: allows %v, and does not count its model", name, in.Hosts)
 		}
 		if !in.says("paddock trust") || name != "opencode.json" && !slices.Contains(in.Guard, u.path("project/"+name)) {
 			t.Errorf("%s: says %v, and guards %v", name, in.Facts(), in.Guard)
