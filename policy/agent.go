@@ -68,7 +68,7 @@ func (r *resolver) importRules() error {
 	default:
 		return nil
 	}
-	imported, err := read(permission.Place{Home: r.Dirs.Home, Project: r.Thread.Folders[0], Dir: r.Dir, Getenv: r.launcherEnv})
+	imported, err := read(permission.Place{Home: r.Dirs.Home, Project: r.Thread.Folders[0], Dir: r.Dir, Command: r.Command, Getenv: r.launcherEnv})
 	add := func(list *[]Item, globs []files.Glob) {
 		for _, glob := range globs {
 			*list = append(*list, Item(glob))

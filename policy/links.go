@@ -107,8 +107,20 @@ func (p *Plan) Fixed(path string) bool {
 		return false
 	}
 	real, links, err := p.locate(path)
-	writable := func(path string) bool { return holds(p.RW, path) || Within(realPath(p.Dirs.State), path) }
-	return err == nil && !writable(real) && !slices.ContainsFunc(links, func(link Link) bool { return writable(link.Path) })
+	return err == nil && !p.crossesWritable(real, links)
+}
+
+// Changeable reports whether a run of this plan could make or change what the
+// absolute path leads to.
+func (p *Plan) Changeable(path string) bool {
+	_, links, _ := follow(path)
+	return p.crossesWritable(realPath(path), links)
+}
+
+func (p *Plan) crossesWritable(real string, links []Link) bool {
+	state := realPath(p.Dirs.State)
+	writable := func(path string) bool { return holds(p.RW, path) || Within(state, path) }
+	return writable(real) || slices.ContainsFunc(links, func(link Link) bool { return writable(link.Path) })
 }
 
 // OutsideEnv returns the launcher's environment for a program that runs outside

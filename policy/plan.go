@@ -124,7 +124,7 @@ type Plan struct {
 	Left       []permission.Left `json:"left_to_agent,omitempty"`
 	AskTimeout time.Duration     `json:"-"`
 	YoloFor    time.Duration     `json:"-"`
-	Approver   string            `json:"approver,omitempty"`
+	Approver   string            `json:"-"`
 
 	// Repos are the repositories of the thread's folders.
 	Repos []gitconfig.Repo `json:"-"`

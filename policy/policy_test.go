@@ -335,3 +335,18 @@ func BenchmarkResolve(b *testing.B) {
 		w.resolve(Settings{Command: []string{"true"}})
 	}
 }
+
+func FuzzRemote(f *testing.F) {
+	for _, address := range []string{"git@a.test:b", "[::1]:b", "ssh://u:p@a.test:22/~b", "https://u:p@a.test/b"} {
+		f.Add(address)
+	}
+	f.Fuzz(func(t *testing.T, address string) {
+		target, ok := parseRemote(address)
+		if !ok || target.Scheme != "ssh" {
+			return
+		}
+		if login := target.User.Username() + target.Hostname(); login[0] == '-' || strings.ContainsAny(login, " \n;$`'\"|&%") {
+			t.Errorf("ssh would get %q", login)
+		}
+	})
+}

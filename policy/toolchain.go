@@ -225,8 +225,11 @@ func (f *toolFinder) managed(path string) {
 			continue
 		}
 		root := f.plan.Dirs.Abs(f.limits.home, cmp.Or(os.Getenv(m.variable), m.root))
-		launcher := m.variable == "RUSTUP_HOME" && filepath.Base(path) == "bin" && exists(filepath.Join(path, "rustup"))
-		if !launcher && !Within(root, path) && !(strings.Contains(path, filepath.Base(root)) && Within(realPath(root), path)) {
+		// Cargo's bin folder holds rustup's shims. Only a likely root is worth resolving.
+		belongs := Within(root, path) ||
+			m.variable == "RUSTUP_HOME" && filepath.Base(path) == "bin" && exists(filepath.Join(path, "rustup")) ||
+			strings.Contains(path, filepath.Base(root)) && Within(realPath(root), path)
+		if !belongs {
 			continue
 		}
 		f.seen[m.root] = true

@@ -127,6 +127,11 @@ func TestGitOverSSH(t *testing.T) {
 	m.fails("paddock trust", "git", "fetch", "extra")
 	m.run("paddock", "trust")
 	m.run("paddock", "git", "fetch", "extra")
+
+	m.write("wrapper", "#!/bin/sh\nexec ssh -F ~/.ssh/config \"$@\"\n")
+	m.run("git", "config", "--global", "core.sshCommand", m.path("wrapper"))
+	m.run("git", "fetch")
+	m.fails("which a run can change", "git", "fetch")
 }
 
 // startForge serves work/server over https to the one user, and keeps the paths

@@ -200,7 +200,7 @@ func (r Report) remotes() (items []policy.Item) {
 		case remote.Push:
 			may = "fetch; a push asks"
 		}
-		items = append(items, policy.Item{Value: fmt.Sprintf("%s %s (%s)", remote.Name, remote.URL, may), Source: remote.Source})
+		items = append(items, policy.Item{Value: remote.Name + " " + remote.URL, Source: remote.Source}, policy.Item{Value: "  " + may})
 	}
 	return items
 }
@@ -243,8 +243,23 @@ func (p *page) list(title string, items []policy.Item, separator string) {
 		} else {
 			shown = source
 		}
-		p.line("  %-*s  %s", column-4, value, p.short(source))
+		first, rest := fold(value)
+		p.line("  %-*s  %s", column-4, first, p.short(source))
+		for rest != "" {
+			first, rest = fold(rest)
+			p.line("    %s", first)
+		}
 	}
+}
+
+// fold cuts a sentence where it would run into the sources. A path stays whole.
+func fold(value string) (first, rest string) {
+	if utf8.RuneCountInString(value) > column-4 && value[0] != '/' && value[0] != '~' {
+		if i := strings.LastIndexByte(value[:column-4], ' '); i > column/2 {
+			return value[:i], value[i+1:]
+		}
+	}
+	return value, ""
 }
 
 func (p *page) short(path string) string {

@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -55,6 +56,8 @@ type Server struct {
 func (s *Server) Helper(ctx context.Context, call *broker.Call) (int, error) {
 	ctx, stop := call.EndOnSignal(ctx)
 	defer stop()
+	runtime.LockOSThread() // a child's Pdeathsig fires when the thread that started it ends
+	defer runtime.UnlockOSThread()
 	var err error
 	switch {
 	case len(call.Args) > 0 && call.Args[0] == "ssh":
@@ -175,6 +178,24 @@ func (s *Server) outside(ctx context.Context, name string, args ...string) (*exe
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = time.Second
 	return cmd, nil
+}
+
+// checkCommand refuses a shell command of the user's that names a file which the
+// run can write, as when the project is their dotfiles.
+func (s *Server) checkCommand(command string) error {
+	command = strings.NewReplacer("${HOME}", "~", "$HOME", "~", `"`, "", "'", "").Replace(command)
+	for word := range strings.FieldsFuncSeq(command, func(r rune) bool { return strings.ContainsRune(" \t\n!;&|<>()=`", r) }) {
+		if !strings.HasPrefix(word, "/") && !strings.HasPrefix(word, "~/") {
+			continue
+		}
+		if path := s.Plan.Dirs.Abs("/", word); s.Plan.Changeable(path) {
+			return &policy.Refusal{
+				Err:  fmt.Errorf("git's login uses %q, which a run can change, so it does not run outside", path),
+				Hint: "keep that file outside the thread's folders",
+			}
+		}
+	}
+	return nil
 }
 
 // explainError returns what git should show of err, as lines.

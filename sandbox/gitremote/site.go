@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -290,9 +291,14 @@ func (t *site) helperLogin(ctx context.Context) (*url.Userinfo, error) {
 	if err != nil {
 		return nil, err
 	}
+	runtime.LockOSThread() // as in Helper
+	defer runtime.UnlockOSThread()
 	count, _ := strconv.Atoi(os.Getenv("GIT_CONFIG_COUNT"))
 	for _, e := range t.remote.Config {
 		if e.Section == "credential" || e.Key() == "core.askpass" {
+			if err := t.server.checkCommand(e.Value); err != nil {
+				return nil, err
+			}
 			cmd.Env = append(cmd.Env, fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", count, e.Key()), fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", count, e.Value))
 			count++
 		}

@@ -125,6 +125,9 @@ func (c sshSession) command(ctx context.Context) (*exec.Cmd, error) {
 	args = append(args, sshArgs(c.remote, c.service)...)
 	program := cmp.Or(os.Getenv("GIT_SSH"), "ssh")
 	if custom := cmp.Or(os.Getenv("GIT_SSH_COMMAND"), c.remote.Config.Get("core.sshcommand")); custom != "" {
+		if err := c.server.checkCommand(custom); err != nil {
+			return nil, err
+		}
 		program, args = "/bin/sh", append([]string{"-c", custom + ` "$@"`, "ssh"}, args...)
 	}
 	cmd, err := c.server.outside(ctx, program, args...)
