@@ -206,7 +206,7 @@ func (r *resolver) applyValues(l layer) {
 	}
 	if l.Approver != nil {
 		r.Approver = *l.Approver
-		choose("approver", strconv.FormatBool(r.Approver != "")) // its text may hold a webhook's token
+		choose("approver", "set") // its text may hold a webhook's token
 	}
 	for _, v := range []struct {
 		key  string

@@ -7,16 +7,15 @@ import (
 	"paddock/sandbox"
 )
 
-func init() { subcommands["explain"] = explainCommand }
-
 func explainCommand(args []string) error {
 	var settings policy.Settings
-	question, err := sandbox.ParseQuestion(runFlags("explain", &settings), args, func(name string) bool {
+	flags := runFlags("explain", &settings)
+	question, err := sandbox.ParseQuestion(flags, args, func(name string) bool {
 		_, err := os.Lstat(name)
 		return err == nil
 	})
 	if err != nil {
-		return badFlag(err, "usage: paddock explain [--json] [FLAGS] [PATH... | -- COMMAND...]")
+		return badFlag(flags, err, "usage: paddock explain [--json] [FLAGS] [PATH... | -- COMMAND...]")
 	}
 	settings.Command = question.Command
 	plan, err := policy.Resolve(settings)

@@ -12,7 +12,7 @@ import (
 
 // planFromArgs resolves "[FLAGS] [--] COMMAND..." for the subcommand name.
 // more, which may be nil, adds the subcommand's own flags. The command may be
-// empty. A request for help comes back as pflag.ErrHelp.
+// empty. A request for help comes back as helpWanted.
 func planFromArgs(name string, args []string, more func(*pflag.FlagSet)) (*policy.Plan, error) {
 	var settings policy.Settings
 	flags := runFlags(name, &settings)
@@ -20,7 +20,7 @@ func planFromArgs(name string, args []string, more func(*pflag.FlagSet)) (*polic
 		more(flags)
 	}
 	if err := flags.Parse(args); err != nil {
-		return nil, badFlag(err, "paddock's flags go before the command; see: paddock --help")
+		return nil, badFlag(flags, err, "paddock's flags go before the command; see: paddock --help")
 	}
 	settings.Command = flags.Args()
 	return policy.Resolve(settings)
@@ -36,9 +36,9 @@ func threadFor(name string) (policy.Thread, policy.Dirs, error) {
 	return thread, dirs, err
 }
 
-func badFlag(err error, hint string) error {
+func badFlag(flags *pflag.FlagSet, err error, hint string) error {
 	if errors.Is(err, pflag.ErrHelp) {
-		return err
+		return helpWanted{flags}
 	}
 	return &policy.Refusal{Err: err, Hint: hint}
 }

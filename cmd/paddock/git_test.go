@@ -38,7 +38,7 @@ func (m *machine) onServer(ref string) bool {
 	return m.try("git", "-C", "../server/mine.git", "rev-parse", "--verify", ref).status == 0
 }
 
-// fails runs a script in a run, and wants it to fail with these words.
+// fails starts paddock with args, and wants it to fail with these words.
 func (m *machine) fails(words string, args ...string) {
 	m.t.Helper()
 	if o := m.try("paddock", args...); o.status == 0 || !strings.Contains(o.stderr, words) {
@@ -258,6 +258,9 @@ func TestGitLogins(t *testing.T) {
 }
 
 func TestGitSigning(t *testing.T) {
+	if !inPass("user") {
+		return
+	}
 	for format, setUp := range map[string]string{
 		"ssh": `ssh-keygen -q -t ed25519 -N "" -f ~/key; echo "user@example.test $(cat ~/key.pub)" > ~/signers
 			git config --global gpg.format ssh; git config --global user.signingkey '~/key.pub'; git config --global gpg.ssh.allowedSignersFile ~/signers`,

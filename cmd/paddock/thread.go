@@ -13,8 +13,6 @@ import (
 	"paddock/vault"
 )
 
-func init() { subcommands["thread"] = threadCommand }
-
 func threadCommand(args []string) error {
 	flags := newFlags("thread")
 	yes := flags.BoolP("yes", "y", false, "remove without asking")

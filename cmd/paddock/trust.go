@@ -14,8 +14,6 @@ import (
 	"paddock/policy/text"
 )
 
-func init() { subcommands["trust"] = trustCommand }
-
 // trustCommand shows what the thread's files ask for, and approves just that.
 func trustCommand(args []string) error {
 	flags := newFlags("trust")
