@@ -6,8 +6,6 @@ import (
 	"paddock/policy"
 )
 
-func init() { subcommands["apply"] = applyCommand }
-
 func applyCommand(args []string) error {
 	run, err := chooseRun(newFlags("apply"), args, 1)
 	if err != nil {

@@ -19,8 +19,6 @@ import (
 	"paddock/sandbox/record"
 )
 
-func init() { subcommands["diff"] = diffCommand }
-
 func diffCommand(args []string) error {
 	flags := newFlags("diff")
 	stat := flags.Bool("stat", false, "print only how much each file changed")

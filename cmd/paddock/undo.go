@@ -14,8 +14,6 @@ import (
 	"paddock/sandbox/checkpoint"
 )
 
-func init() { subcommands["undo"] = undoCommand }
-
 func undoCommand(args []string) error {
 	flags := newFlags("undo")
 	yes := flags.BoolP("yes", "y", false, "do not ask")

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -115,4 +117,33 @@ func TestFullDiskStopsTheRun(t *testing.T) {
 	if o.status != 125 || !strings.Contains(o.stderr, "no space left") || !strings.Contains(o.stderr, "XDG_STATE_HOME") || m.exists("ran") {
 		t.Fatalf("%+v", o)
 	}
+}
+
+// BenchmarkLargeRepository reports how long a command takes to start in an
+// unchanged repository of 100,000 files, as a ratio to "git status".
+func BenchmarkLargeRepository(b *testing.B) {
+	m := newMachine(b)
+	for i := range 100000 {
+		m.write(fmt.Sprintf("%d/%d/file%d.c", i/1000, i/20, i), strconv.Itoa(i%100))
+	}
+	m.run("sh", "-c", "git init -q; git add .; git -c user.name=a -c user.email=a@example.com commit -qm one; sleep 1; git status; paddock true; paddock true")
+	var ours, gits time.Duration
+	var peak int64
+	for b.Loop() {
+		start := time.Now()
+		m.run("git", "--no-optional-locks", "status")
+		gits += time.Since(start)
+
+		cmd := m.command("paddock", "date", "+%s%N")
+		start = time.Now()
+		out, err := cmd.Output()
+		started, unparsed := strconv.ParseInt(strings.TrimSpace(string(out)), 10, 64)
+		if err != nil || unparsed != nil {
+			b.Fatal(err, unparsed)
+		}
+		ours += time.Unix(0, started).Sub(start)
+		peak = max(peak, cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)
+	}
+	b.ReportMetric(float64(ours)/float64(gits), "x-git-status")
+	b.ReportMetric(float64(peak)/1024, "peak-MB")
 }

@@ -204,29 +204,3 @@ func TestMove(t *testing.T) {
 	wantText(t, c.Move(`/p/a b:/p/a b/bin "/p/a b" file:///p/a b /p/a bc /x/p/a b /copy/p/a b`),
 		`/copy/p/a b:/copy/p/a b/bin "/copy/p/a b" file:///copy/p/a b /p/a bc /x/p/a b /copy/p/a b`)
 }
-
-// BenchmarkUnchanged reports a run's first checkpoint as a ratio to "git status".
-func BenchmarkUnchanged(tb *testing.B) {
-	for _, count := range []int{50, 100000} {
-		tb.Run(fmt.Sprint(count), func(tb *testing.B) {
-			b := newBench(tb)
-			for i := range count {
-				dir := fmt.Sprintf("%s/%d/%d", b.dir, i/1000, i/20)
-				check(tb, errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(fmt.Sprint(dir, "/", i, ".c"), fmt.Append(nil, i%100), 0o644)))
-			}
-			b.sh("git init -q; git add .; git -c gc.auto=0 commit -qm one; sleep 1; git status")
-			b.settled()
-			var ours, gits time.Duration
-			for tb.Loop() {
-				start := time.Now()
-				b.sh("exec git --no-optional-locks status")
-				gits += time.Since(start)
-				start = time.Now()
-				b.begin("").release()
-				ours += time.Since(start)
-			}
-			tb.ReportMetric(float64(ours)/float64(gits), "x-git-status")
-			tb.ReportMetric(float64(ours.Microseconds())/float64(tb.N), "µs/checkpoint")
-		})
-	}
-}
