@@ -1,9 +1,7 @@
 package sandbox
 
 import (
-	"errors"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -34,14 +32,6 @@ type filesState struct {
 	// told counts the events for the user, and aside is true once a file was set aside.
 	told  int
 	aside bool
-}
-
-type backlog struct {
-	built  bool
-	covers []walls.Cover
-	// lasting has the paths that are covered in a private layer, where no cover
-	// falls off, and where a grant may lay its own over them.
-	lasting map[string]bool
 }
 
 func guardOptions(plan *policy.Plan) (guard.Options, error) {
@@ -194,74 +184,6 @@ func cannotHide(plan *policy.Plan, hidden []guard.Hidden) error {
 }
 
 func showFlag(path string) string { return "--show " + text.Quote(files.Literal(path)) }
-
-// join has later covers applied to c, for as long as it lives.
-func (f *filesState) join(c *cell) {
-	waiting := &backlog{}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.cells[c] = waiting
-	c.whenBuilt(func() error {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		if waiting.built = true; c.private() {
-			waiting.lasting = map[string]bool{}
-			for _, cover := range c.spec.Covers {
-				waiting.lasting[cover.Path] = true
-			}
-		}
-		return waiting.apply(c)
-	})
-	c.atClose(func() error {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		delete(f.cells, c)
-		return nil
-	})
-}
-
-// Cover implements [guard.Host].
-func (f *filesState) Cover(covers []walls.Cover) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for c, waiting := range f.cells {
-		waiting.covers = append(waiting.covers, covers...)
-		if err := waiting.apply(c); err != nil && !errors.Is(err, walls.ErrEnded) {
-			return err
-		}
-	}
-	return nil
-}
-
-func (b *backlog) apply(c *cell) error {
-	if b.covers = slices.DeleteFunc(b.covers, func(cover walls.Cover) bool { return b.lasting[cover.Path] }); !b.built || len(b.covers) == 0 {
-		return nil
-	}
-	defer func() { b.covers = nil }()
-	return c.box.Cover(b.covers)
-}
-
-// private reports whether the cell's writes go to a layer that is thrown away.
-func (c *cell) private() bool {
-	return slices.ContainsFunc(c.spec.Mounts, func(m walls.Mount) bool { return m.Access == walls.Private })
-}
-
-// Freeze implements [guard.Host]. A box fails only once its tree is gone.
-func (f *filesState) Freeze() (thaw func()) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	cells := maps.Clone(f.cells)
-	cells[f.run.main] = &backlog{built: true}
-	maps.DeleteFunc(cells, func(c *cell, waiting *backlog) bool { return !waiting.built || c.box.Freeze() != nil })
-	return func() {
-		for c := range cells {
-			_ = c.box.Thaw()
-		}
-	}
-}
-
-// Abort implements [guard.Host].
-func (f *filesState) Abort() { f.run.abort(Failed, nil) }
 
 func (f *filesState) report(e guard.Event) {
 	event := record.Event{Kind: record.File, Path: e.Path, Reason: e.What}

@@ -110,6 +110,26 @@ func TestFilesAreHiddenAgainAfterAnEdit(t *testing.T) {
 	s.end()
 }
 
+func TestFilesAreHiddenAgainFromAGrantedCommand(t *testing.T) {
+	if !inPass("namespaces") {
+		return
+	}
+	for _, grant := range []string{"--no-ask", "--no-ask --writes"} {
+		m := newMachine(t)
+		m.write(".env", "KEY=hunter2\n")
+		m.run("sh", "-c", "echo a-token-for-dash | paddock vault set TOKEN --for 'dash *' "+grant)
+		s := m.liveShell()
+		fmt.Fprintln(s.in, `exec paddock use TOKEN -- dash -c 'printf "\0"; exec dash'`)
+		if _, err := s.out.ReadString(0); err != nil || s.do(`test -n "$TOKEN" && echo granted`) != "granted\n" {
+			t.Fatalf("%v\n%s", err, s.end())
+		}
+		m.run("sed", "-i", "s/KEY/NEW/", ".env")
+		m.write(".env~", "KEY=hunter2\n")
+		eventually(t, "both files are masks", func() bool { return strings.Count(s.do("cat .env .env~"), "Hidden by") == 2 })
+		s.end()
+	}
+}
+
 func TestFilesArePutBackDuringTheRun(t *testing.T) {
 	m := guardedProject(t)
 	s, other := m.liveShell(), m.liveShell()

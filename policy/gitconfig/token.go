@@ -44,7 +44,7 @@ func redactLines(data []byte) []string {
 		switch {
 		case len(config) > 0 && config[0].start < end:
 			line = line[:max(config[0].start-start, 0)] + note
-		case (err != nil || strings.ContainsAny(line, "#;")) && strings.Contains(strings.ToLower(line), "authorization:"):
+		case (err != nil || strings.ContainsAny(strings.TrimSpace(line), "#;\r")) && strings.Contains(strings.ToLower(line), "authorization:"):
 			line = note
 		}
 		lines[i], start = HideUserinfo(line), end
