@@ -1,7 +1,6 @@
 package mediate
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 
@@ -96,7 +95,7 @@ func sharedName(path string) string {
 
 // terminalAt returns the number of the terminal that path leads to.
 func terminalAt(r *notify.Request, path string) (int, bool) {
-	if !slices.ContainsFunc([]string{"/dev/pts/", "/dev/std", "/dev/fd/", "/proc/"}, func(start string) bool { return strings.HasPrefix(path, start) }) {
+	if !hasPrefix(path, "/dev/pts/", "/dev/std", "/dev/fd/", "/proc/") {
 		return 0, false
 	}
 	file, err := r.Open(unix.AT_FDCWD, path, true)

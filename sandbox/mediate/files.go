@@ -166,11 +166,15 @@ func (m *Mediator) mayChange(file int, held bool) bool {
 	if m.writable(name) {
 		return held || inOurView(file, name)
 	}
-	return held && name != "" && (name[0] != '/' || strings.HasPrefix(name, "/memfd:"))
+	return held && hasPrefix(name, "pipe:", "socket:", "/memfd:")
 }
 
 func (m *Mediator) writable(name string) bool {
 	return slices.ContainsFunc(m.Writable, func(folder string) bool { return policy.Within(folder, name) })
+}
+
+func hasPrefix(name string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
 // nameOf returns the kernel's name for a file, or nothing.
