@@ -72,7 +72,7 @@ func (g *granted) prepare(ctx context.Context, dir string) (status int, err erro
 		if program = g.findProgram(program); program == "" {
 			return StatusNotFound, &policy.Refusal{
 				Err:  fmt.Errorf("%s is granted a secret, but is not installed where no run can write", text.Quote(g.use.Argv[0])),
-				Hint: "the user can install it on PATH, or grant a script of the project by its path, which pins it: paddock vault grant NAME --for './SCRIPT *'",
+				Hint: "install it on PATH, or grant a script of the project by its path, which pins it: paddock vault grant NAME --for './SCRIPT *'",
 			}
 		}
 	}
@@ -135,9 +135,11 @@ func (r *run) grantedEnv() []string {
 // approve asks the user before a program that runs its caller's code gets a real value.
 func (g *granted) approve(ctx context.Context, dir string) error {
 	request := ask.Request{Argv: g.use.Argv, Dir: dir, Source: "vault", Reason: "it can run code that the agent chose, and would hold the real value; a grant with --no-ask does not ask"}
+	var hint string
 	for _, secret := range g.use.Secrets {
 		if secret.Asks(g.use.Argv[0]) {
-			request.Secrets = append(request.Secrets, secret.Name)
+			secret.NoAsk = true
+			request.Secrets, hint = append(request.Secrets, secret.Name), regrant(secret, secret.Grant, "set no-ask = true")
 		}
 	}
 	if request.Secrets == nil {
@@ -145,8 +147,8 @@ func (g *granted) approve(ctx context.Context, dir string) error {
 	}
 	if err := g.desk.Ask(ctx, request); err != nil {
 		return &policy.Refusal{
-			Err:  fmt.Errorf("%s does not get %s: %w", text.Clip(text.Command(g.use.Argv), 200), strings.Join(request.Secrets, ", "), err),
-			Hint: "retrying will not help; the user can approve each use, or grant it with --no-ask",
+			Err:  fmt.Errorf("the command does not get %s without the user's approval, and %w; retrying will not help", strings.Join(request.Secrets, ", "), err),
+			Hint: "approve it, or run outside the sandbox: " + hint,
 		}
 	}
 	return nil

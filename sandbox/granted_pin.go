@@ -84,7 +84,7 @@ func (g *granted) checkLayer() error {
 	if err := unix.Fstatfs(int(dir.Fd()), &stat); err != nil || stat.Type != unix.OVERLAYFS_SUPER_MAGIC || stat.Flags&unix.ST_RDONLY != 0 {
 		return &policy.Refusal{
 			Err:  fmt.Errorf("cannot keep %q pinned, since the kernel lays no private layer over its folder", g.use.Pin.Path),
-			Hint: "the user can install it outside the project, or use --walls landlock",
+			Hint: "install it outside the project, or use --walls landlock",
 		}
 	}
 	return nil

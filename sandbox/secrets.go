@@ -219,12 +219,17 @@ func (r *run) bypassed(argv []string, dir func() string) string {
 func (r *run) withhold(call *broker.Call, secret vault.Secret, argv []string) {
 	wider := secret.Grant
 	wider.For = append(slices.Clone(wider.For), rule.Exact(argv...))
-	hint := text.Clip(fmt.Sprintf("paddock vault grant %s %s", secret.Reference(), wider), 1000)
-	if secret.Config != "" {
-		hint = fmt.Sprintf(`add it to "for" of [secrets.%s] in %s`, secret.Name, text.Quote(secret.Config))
-	}
+	hint := regrant(secret, wider, `add the command to "for"`)
 	r.record.Add(record.Event{Kind: record.Secret, Verdict: record.Deny, Secret: secret.Name, Argv: argv, Reason: "no grant matches", Hint: hint})
 	fmt.Fprintf(call.Stderr, "paddock: the command runs without %s, since no grant matches it: %s\npaddock: hint: the user can allow it: %s\n", secret.Name, secret.Explain(), hint)
+}
+
+// regrant tells the user how to give secret another grant. In a file, that takes edit.
+func regrant(secret vault.Secret, grant vault.Grant, edit string) string {
+	if secret.Config != "" {
+		return fmt.Sprintf("%s in [secrets.%s] of %s", edit, secret.Name, text.Quote(secret.Config))
+	}
+	return text.Clip(fmt.Sprintf("paddock vault grant %s %s", secret.Reference(), grant), 1000)
 }
 
 // explainSecrets lists the secrets of a run of plan, and who gets each.

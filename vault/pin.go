@@ -30,51 +30,59 @@ type Pin struct {
 }
 
 // FindPins pins, for each rule as typed in dir, the program or the interpreter's
-// script if that lies in one of the folders.
-func FindPins(rules []string, dir string, folders []string) ([]Pin, error) {
-	inside := func(path string) bool {
-		return slices.ContainsFunc(folders, func(folder string) bool { return policy.Within(folder, path) })
-	}
-	var pins []Pin
+// script if a run could write it. One that cannot be pinned gives an error, and
+// a pin that no content matches.
+func FindPins(rules []string, dir string, folders []string) (pins []Pin, err error) {
 	for _, each := range rules {
-		pattern, err := rule.Parse(each)
-		if err != nil {
-			return nil, err
+		pattern, invalid := rule.Parse(each)
+		if invalid != nil {
+			return nil, invalid
 		}
 		words := pattern.Literals()
 		for i, word := range words {
 			if i == 0 && !strings.Contains(word, "/") {
-				word = onlyInside(word, dir, inside)
+				word = onlyInside(word, dir, folders)
 			}
-			path, err := filepath.EvalSymlinks(absolute(dir, Expand(word)))
-			if stat, _ := os.Stat(path); err == nil && stat != nil && stat.Mode().IsRegular() && inside(path) {
-				pin := Pin{Rule: each, Word: i, Path: path}
-				if pin.Size, pin.SHA256, err = pin.read(io.Discard, maxPinned); err != nil {
-					return nil, err
-				}
-				pins = append(pins, pin)
-				break
+			word = Expand(word)
+			pin := Pin{Rule: each, Word: i, Path: absolute(dir, word)}
+			// The caller chooses the folder that a relative path starts in.
+			needed := (i == 0 && word != "" || scriptLike(word)) && (!filepath.IsAbs(word) || inside(folders, pin.Path))
+			if real, missing := filepath.EvalSymlinks(pin.Path); missing == nil && inside(folders, real) {
+				pin.Path = real
+				pin.Size, pin.SHA256, _ = pin.read(io.Discard, maxPinned)
 			}
-			if i == 0 && strings.Contains(words[0], "/") && inside(absolute(dir, Expand(word))) {
-				return nil, &policy.Refusal{
-					Err:  fmt.Errorf("cannot pin %q: it is missing, or is not a file of the project", words[0]),
+			if pin.SHA256 == "" && needed {
+				err = &policy.Refusal{
+					Err:  fmt.Errorf("cannot pin %q: it is missing, or is not a file of the project", words[i]),
 					Hint: "grant a script once it exists, from the folder that its path starts in",
 				}
 			}
-			if !listed(interpreters, words[0]) {
+			if pin.SHA256 != "" || needed {
+				pins = append(pins, pin)
+				break
+			}
+			if !listed(interpreters, words[0]) || scriptLike(word) {
 				break
 			}
 		}
 	}
-	return pins, nil
+	return pins, err
+}
+
+func scriptLike(word string) bool {
+	return !strings.ContainsAny(word, " =") && slices.Contains(strings.Fields(".sh .bash .py .js .mjs .cjs .ts .rb .pl .php .lua"), filepath.Ext(word))
+}
+
+func inside(folders []string, path string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return policy.Within(folder, path) })
 }
 
 // onlyInside returns the first program of that name on PATH, unless there is one
 // outside the folders too: a run may have planted the other.
-func onlyInside(name, dir string, inside func(string) bool) (first string) {
+func onlyInside(name, dir string, folders []string) (first string) {
 	for _, each := range filepath.SplitList(os.Getenv("PATH")) {
 		path, err := filepath.EvalSymlinks(filepath.Join(absolute(dir, each), name))
-		if err == nil && !inside(path) {
+		if err == nil && !inside(folders, path) {
 			return ""
 		}
 		first = cmp.Or(first, path)
@@ -100,7 +108,10 @@ func (p Pin) read(dst io.Writer, limit int64) (int64, string, error) {
 	}
 	digest := sha256.New()
 	size, err := io.Copy(io.MultiWriter(dst, digest), io.LimitReader(file, limit))
-	return size, hex.EncodeToString(digest.Sum(nil)), err
+	if err != nil {
+		return 0, "", err
+	}
+	return size, hex.EncodeToString(digest.Sum(nil)), nil
 }
 
 // Copy writes the pinned content to dst, which is worthless after an error. Run
@@ -108,8 +119,8 @@ func (p Pin) read(dst io.Writer, limit int64) (int64, string, error) {
 func (p Pin) Copy(dst io.Writer) error {
 	if _, digest, err := p.read(dst, p.Size); err != nil || digest != p.SHA256 {
 		return &policy.Refusal{
-			Err:  fmt.Errorf("%q has changed since it was granted a secret", p.Path),
-			Hint: "the user can review it, and then accept it with: paddock vault pin",
+			Err:  fmt.Errorf("%q has changed since it was granted a secret", filepath.Base(p.Path)),
+			Hint: "review it, then run outside the sandbox: paddock vault pin",
 		}
 	}
 	return nil
@@ -147,7 +158,7 @@ func (s *Store) PinDeclared(secrets []Secret, folders []string) error {
 				break
 			}
 			if _, met := file.Rules[each]; !met {
-				// A script that is missing stays unpinned, and is refused at its use.
+				// A script that is missing is refused at its use.
 				file.Rules[each], _ = FindPins([]string{each}, folders[0], folders)
 			}
 			secrets[i].Pins = append(secrets[i].Pins, file.Rules[each]...)
@@ -165,7 +176,7 @@ func (s *Store) Repin(folders []string) ([]string, error) {
 	var changed []string
 	repin := func(pins []Pin) error {
 		for i, pin := range pins {
-			if !slices.ContainsFunc(folders, func(folder string) bool { return policy.Within(folder, pin.Path) }) {
+			if !inside(folders, pin.Path) {
 				continue
 			}
 			var err error
@@ -199,10 +210,7 @@ func (s *Store) Repin(folders []string) ([]string, error) {
 	if exists, err := readFile(s.firstSeenPath(), &file, &file.Version); !exists || err != nil {
 		return changed, err
 	}
-	for each, pins := range file.Rules {
-		if pins == nil {
-			file.Rules[each], _ = FindPins([]string{each}, folders[0], folders)
-		}
+	for _, pins := range file.Rules {
 		if err := repin(pins); err != nil {
 			return nil, err
 		}

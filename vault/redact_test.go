@@ -30,7 +30,7 @@ func streamed(r *Redactor, text string, size int) string {
 	var out strings.Builder
 	stream := r.Writer(&out)
 	for piece := range slices.Chunk([]byte(text), size) {
-		stream.Write(piece)
+		_, _ = stream.Write(piece)
 	}
 	stream.Close()
 	return out.String()
@@ -97,9 +97,9 @@ func TestPromptsAreNotHeldBack(t *testing.T) {
 	stream := redactorFor(token).Writer(&out)
 	step := func(write string, idle bool, want string) {
 		t.Helper()
-		io.WriteString(stream, write)
+		_, _ = io.WriteString(stream, write)
 		if idle {
-			stream.Idle()
+			_ = stream.Idle()
 		}
 		if out.String() != want {
 			t.Fatalf("after %q the reader has %q, want %q", write, out.String(), want)
@@ -133,12 +133,12 @@ func FuzzRedactor(f *testing.F) {
 func BenchmarkRedactor(b *testing.B) {
 	source := rand.NewChaCha8([32]byte{})
 	noise := make([]byte, 3<<20)
-	source.Read(noise)
+	_, _ = source.Read(noise)
 	var secrets []string
 	for piece := range slices.Chunk(noise[:50*30], 30) {
 		secrets = append(secrets, base64.StdEncoding.EncodeToString(piece))
 	}
-	source.Read(noise)
+	_, _ = source.Read(noise)
 	r := redactorFor(secrets...)
 	for name, data := range map[string][]byte{
 		"log":    bytes.Repeat([]byte("2026-01-02T03:04:05Z INFO GET /api/users/42 status=200 took=3ms\n"), 1<<16),
@@ -154,7 +154,7 @@ func BenchmarkRedactor(b *testing.B) {
 			stream := r.Writer(io.Discard)
 			for b.Loop() {
 				for piece := range slices.Chunk(data, 64<<10) {
-					stream.Write(piece)
+					_, _ = stream.Write(piece)
 				}
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N)/float64(hashing), "x-sha256")

@@ -36,7 +36,7 @@ func (s *Store) Value(ctx context.Context, secret Secret, plan *policy.Plan) (st
 	if CheckCommand(stored, plan) != nil { // its message quotes the command
 		return "", &policy.Refusal{
 			Err:  fmt.Errorf("the command that fetches %s names a file that a run can write", secret.Name),
-			Hint: "the user can move that file out of the folders, and set the secret again",
+			Hint: "move that file out of the folders, and set the secret again",
 		}
 	}
 	value, err := s.fetch(ctx, stored, plan)
@@ -47,7 +47,7 @@ func (s *Store) Value(ctx context.Context, secret Secret, plan *policy.Plan) (st
 	}
 	return "", &policy.Refusal{
 		Err:  fmt.Errorf("the command that fetches %s failed: %w", secret.Name, err),
-		Hint: "the user can see why with: paddock vault get " + secret.Reference() + " >/dev/null",
+		Hint: "to see why, run outside the sandbox: paddock vault get " + secret.Reference() + " >/dev/null",
 	}
 }
 

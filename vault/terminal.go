@@ -32,7 +32,7 @@ func WriteTable(w io.Writer, secrets []Secret) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tSCOPE\tFROM\tGRANT")
 	for _, secret := range secrets {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", secret.Name, text.Escape(secret.Scope()), secret.From, cmp.Or(secret.Grant.String(), "none"))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", secret.Name, text.Escape(secret.Scope()), secret.From, cmp.Or(secret.String(), "none"))
 	}
 	return table.Flush()
 }

@@ -66,7 +66,7 @@ func (l Link) Run(argv []string) (int, error) {
 	for _, each := range []syscall.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGTERM} {
 		if slices.Contains(got, each) && (reply[0] == replyInPlace || int(reply[1]) == 128+int(each)) {
 			signal.Reset(each)
-			unix.Kill(unix.Getpid(), each)
+			_ = unix.Kill(unix.Getpid(), each)
 			time.Sleep(time.Second) // another thread may take it
 		}
 	}
@@ -99,9 +99,9 @@ func exchange(conn *net.UnixConn, request []byte, signals <-chan os.Signal) (rep
 			if !slices.Contains(got, number) {
 				got = append(got, number)
 			}
-			conn.Write([]byte{byte(number)})
+			_, _ = conn.Write([]byte{byte(number)})
 			if number == unix.SIGTSTP {
-				unix.Kill(unix.Getpid(), unix.SIGSTOP)
+				_ = unix.Kill(unix.Getpid(), unix.SIGSTOP)
 			}
 		}
 	}

@@ -163,8 +163,8 @@ func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 	defer conn.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	conn.SetReadDeadline(time.Now().Add(requestTimeout))
-	context.AfterFunc(ctx, func() { conn.CloseRead() })
+	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
+	context.AfterFunc(ctx, func() { _ = conn.CloseRead() })
 
 	size, stdio, err := readHeader(conn)
 	defer closeAll(stdio)
@@ -180,7 +180,7 @@ func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 	if err != nil {
 		return
 	}
-	conn.SetReadDeadline(time.Time{})
+	_ = conn.SetReadDeadline(time.Time{})
 	signals := make(chan syscall.Signal, 16)
 	call.Stdin, call.Stdout, call.Stderr, call.Signals = stdio[0], stdio[1], stdio[2], signals
 	go func() {
@@ -196,7 +196,7 @@ func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 			}
 		}
 	}()
-	conn.Write(s.dispatch(ctx, call))
+	_, _ = conn.Write(s.dispatch(ctx, call))
 }
 
 func readHeader(conn *net.UnixConn) (size int64, stdio []*os.File, err error) {
@@ -249,7 +249,7 @@ func (s *Server) dispatch(ctx context.Context, call *Call) []byte {
 				message += "paddock: hint: " + text.Escape(strings.TrimSuffix(line, "\n")) + "\n"
 			}
 		}
-		io.WriteString(call.Stderr, message)
+		_, _ = io.WriteString(call.Stderr, message)
 	}
 	if err != nil && status == 0 {
 		status = statusRefused
