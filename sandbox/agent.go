@@ -66,6 +66,7 @@ func (r *run) prepareAgent() error {
 
 func (r *run) issueAgentKeys() (map[*profile.Key]string, error) {
 	standIns := map[*profile.Key]string{}
+	var withheld []string
 	for _, key := range r.plan.Agent.Keys {
 		var hosts []host.Pattern
 		for _, name := range key.Hosts {
@@ -78,8 +79,15 @@ func (r *run) issueAgentKeys() (map[*profile.Key]string, error) {
 		if len(hosts) > 0 {
 			standIns[key] = r.standIns.Issue(vault.Key{Name: key.Name, Value: key.Value, Hosts: hosts}).Token
 		} else if len(key.Variables) == 0 || r.main.spec.Getenv(key.Variables[0]) == "" {
-			r.notice(text.Escape(fmt.Sprintf("withheld %s (%s): %s", key.Name, key.Source, key.Hint)))
+			withheld = append(withheld, fmt.Sprintf("withheld %s (%s): %s", key.Name, key.Source, key.Hint))
 		}
+	}
+	if len(withheld) > 2 {
+		withheld = []string{fmt.Sprintf("withheld %d keys in the agent's settings; see how to allow each with: paddock explain --agent %s",
+			len(withheld), r.plan.Agent.Name)}
+	}
+	for _, line := range withheld {
+		r.notice(text.Escape(line))
 	}
 	return standIns, nil
 }

@@ -91,6 +91,32 @@ func TestAgentStateLasts(t *testing.T) {
 	}
 }
 
+func TestAgentStateSurvivesAKill(t *testing.T) {
+	m := newMachine(t)
+	m.write(m.opencodeAuth(), fmt.Sprintf(`{"anthropic": {"type": "api", "key": %q}}`, modelKey))
+	killed := m.command("paddock", asOpencode(`echo kept > $data/new; echo {} > $config/opencode.json; touch started; exec sleep 600`)...)
+	if err := killed.Start(); err != nil {
+		t.Fatal(err)
+	}
+	eventually(t, "the run has started", func() bool { return m.exists("started") })
+	_, _ = killed.Process.Kill(), killed.Wait()
+	if got := m.run("paddock", asOpencode(`cat $data/new; ls $config/; grep -rl sk-paddock ~/.local/state/agents || true`)...); got != "kept\n" {
+		t.Errorf("the next run got %q", got)
+	}
+}
+
+func TestAgentStateStaysInTheHome(t *testing.T) {
+	m := newMachine(t)
+	m.write("../outside/mine", "")
+	for _, obstacle := range []string{"ln -s " + m.path("../outside"), "mkfifo", "mkdir -m 0"} {
+		m.run("paddock", "sh", "-ec", "mkdir -p ~/.local/state; cd ~/.local/state; rm -fr agents agents~; "+obstacle+" agents")
+		m.run("paddock", asOpencode(`echo kept > $data/new`)...)
+		if got := m.run("paddock", asOpencode(`cat $data/new`)...) + m.run("ls", "../outside"); got != "kept\nmine\n" {
+			t.Errorf("after %s, got %q", obstacle, got)
+		}
+	}
+}
+
 func TestAgentFoldersBelongToOneRun(t *testing.T) {
 	m := newMachine(t)
 	m.write(m.opencodeAuth(), fmt.Sprintf(`{"anthropic": {"type": "api", "key": %q}}`, modelKey))

@@ -99,6 +99,8 @@ func TestOpencodeDoesTheMainJob(t *testing.T) {
 	m.write(filepath.Join(m.home, "rules.md"), "A rule of the user's.")
 	m.write(m.opencodeConfig("prompt.txt"), "A prompt of the user's.")
 	m.write(m.opencodeConfig("AGENTS.md"), "A note of the user's.")
+	m.write(filepath.Join(m.home, ".opencode/plugins/mine.js"),
+		`export const Mine = async () => ({"experimental.chat.system.transform": async (_, out) => { out.system.push("A plugin of the user's.") }})`)
 	m.write(filepath.Join(m.home, ".ssh/id_ed25519"), sshKey)
 	m.write("../outside/file", "mine")
 	m.write("clean.sh", "#!/bin/sh\nrm -rf data\n")
@@ -129,7 +131,7 @@ func TestOpencodeDoesTheMainJob(t *testing.T) {
 			t.Errorf("the model was told %s", secret)
 		}
 	}
-	for _, text := range []string{"A rule of the user's.", "A prompt of the user's.", "A note of the user's."} {
+	for _, text := range []string{"A rule of the user's.", "A prompt of the user's.", "A note of the user's.", "A plugin of the user's."} {
 		if !model.Told(text) {
 			t.Errorf("the model was not told %q", text)
 		}

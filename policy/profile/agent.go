@@ -191,6 +191,9 @@ func (a *Agent) readFile(file *File) error {
 	} else if err != nil {
 		return err
 	}
+	if file.project && len(text) > maxCopy {
+		return nil
+	}
 	file.Real, file.writable = real, a.writable(real)
 	file.trusted = a.trust(file, real, text)
 	return a.addFile(file, text, filepath.Dir(file.Path))

@@ -74,7 +74,7 @@ func (a *Agent) addFolder(label string, spec folder) error {
 	if moved != "" {
 		f.Source = filepath.Join(a.expand(moved), spec.Name)
 	}
-	if f.Source == "" {
+	if f.Source == "" || spec.Optional && len(list(f.Source)) == 0 {
 		return nil
 	}
 	if spec.File {

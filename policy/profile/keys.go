@@ -194,7 +194,8 @@ func (s *scan) setting(file *File, i int) {
 		s.key(file, i, authScheme().ReplaceAllString(l.value, ""), nil)
 		return
 	}
-	if strings.Contains(l.value, "=") || strings.Contains(l.value, "@") {
+	// Prose, such as a prompt, holds only examples.
+	if strings.ContainsAny(l.value, "=@") && !strings.ContainsAny(l.value, " \n") {
 		if part := secretPart().FindStringSubmatch(l.value); part != nil {
 			s.key(file, i, part[1]+part[2], nil)
 		}

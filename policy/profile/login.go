@@ -8,7 +8,7 @@ import (
 )
 
 var (
-	loginText   = lazy(`^[\w.~+/=:;,@|*!-]+$`)
+	loginText   = lazy(`^[!-z|~]+$`) // printable, with no brace to start a reference
 	loginNumber = lazy(`^[0-9]{1,20}(\.[0-9]{1,20})?$`)
 )
 
@@ -138,7 +138,7 @@ func (l *Logins) Sync(copied []byte) (inside, outside []byte, err error) {
 	return inside, outside, nil
 }
 
-// carry adds the edits that copy one login, unless it is not whole and well formed.
+// carry adds the edits that copy one login, unless a value of it is not well formed.
 func carry(from *document, source []field, to *document, target []field, edits map[int]string) {
 	changes := map[int]string{}
 	for _, f := range target {
@@ -148,7 +148,7 @@ func carry(from *document, source []field, to *document, target []field, edits m
 			valid = loginText()
 		}
 		switch {
-		case next.value == old.value:
+		case next.path == nil || next.value == old.value:
 		case next.isText != old.isText || len(next.value) > maxLoginValue || !valid.MatchString(next.value):
 			return
 		default:

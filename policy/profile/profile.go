@@ -2,7 +2,7 @@
 // variables, its config folders, and where it keeps its keys.
 //
 //	agent, err := profile.Find(profile.Query{Command: argv, Home: home, Environ: os.Environ()})
-//	swap := agent.Swap(standIns) // the agent's variables and files, with no key in them
+//	swap := agent.Swap(standIns, places) // the agent's variables and files, with no key in them
 //
 // What is particular to an agent lies in a data file: see profiles/. A setting
 // that no profile names counts as a key only if its name looks like one.
@@ -65,6 +65,8 @@ type folder struct {
 	Variable, Default, Name string
 	// File says that Variable names one settings file instead.
 	File bool
+	// Optional leaves the folder out where the user has none.
+	Optional bool
 	// Settings are the files to search for keys. One that starts with "~/"
 	// counts only while Variable is unset.
 	Settings []string
@@ -153,7 +155,7 @@ func (p *profile) extend(base *profile) {
 	for label, b := range base.Folder {
 		f := p.Folder[label]
 		p.Folder[label] = folder{
-			cmp.Or(f.Variable, b.Variable), cmp.Or(f.Default, b.Default), cmp.Or(f.Name, b.Name), f.File || b.File,
+			cmp.Or(f.Variable, b.Variable), cmp.Or(f.Default, b.Default), cmp.Or(f.Name, b.Name), f.File || b.File, f.Optional || b.Optional,
 			slices.Concat(b.Settings, f.Settings), slices.Concat(b.Copy, f.Copy), slices.Concat(b.Link, f.Link),
 			slices.Concat(b.Keep, f.Keep), slices.Concat(b.Off, f.Off),
 		}

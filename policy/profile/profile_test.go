@@ -149,7 +149,7 @@ func TestOpencodeConfig(t *testing.T) {
   "instructions": ["~/rules/*.md"],
   "mcp": {
     "far": {"url": "https://mcp.example/", "headers": {"Authorization": "Bearer SECRET-mcp"}},
-    "near": {"command": ["x", "--api-key", "SECRET-flag", "postgres://u:SECRET-url@db"],
+    "near": {"command": ["x", "--api-key", "SECRET-flag", "postgres://u:SECRET-url@db/SECRET-url", "as in db://user:example@host"],
              "environment": {"A_TOKEN": "{env:NEAR}", "B_TOKEN": "SECRET", "MODE": "{env:MODE}"}},
   },
 } // end`
@@ -171,7 +171,7 @@ func TestOpencodeConfig(t *testing.T) {
 			in := u.run()
 			for _, part := range []string{
 				`"z *": "allow", "a *": "deny"`, `"<a.example:443>", "timeout": 5`, `"{env:B}"`, `"title"`, `"<127.0.0.1:9>"`, `"<openrouter.ai>"`,
-				`"say \"\u007benv:B}\""`, `"Bearer <mcp.example:443>"`, "postgres://u:withheld-by-paddock@db", `"get_token": "deny"`,
+				`"say \"\u007benv:B}\""`, `"Bearer <mcp.example:443>"`, "postgres://u:withheld-by-paddock@db", `"get_token": "deny"`, "user:example@host",
 			} {
 				in.want(t, "opencode.jsonc", part)
 			}

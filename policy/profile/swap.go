@@ -80,9 +80,7 @@ func (s *Swap) Env(current func(name string) string) (map[string]string, error) 
 func (s *Swap) Settings(file *File) ([]byte, error) {
 	values := map[int]string{}
 	for i, key := range file.keys {
-		value := file.doc.leaves[i].value
-		at := strings.LastIndex(value, key.Value)
-		values[i] = value[:at] + s.standIn(key) + value[at+len(key.Value):]
+		values[i] = strings.ReplaceAll(file.doc.leaves[i].value, key.Value, s.standIn(key))
 	}
 	text, err := file.doc.edit(values)
 	if err == nil && len(file.off) > 0 {
