@@ -168,7 +168,7 @@ func (p *Proxy) forwardRequest(w http.ResponseWriter, r *http.Request, scheme st
 				}
 			}
 			// Requests within an upgraded connection would pass unread.
-			if p.inspected(to) && !strings.EqualFold(out.Header.Get("Upgrade"), "websocket") {
+			if p.inspected(to) && !isWebSocket(out) {
 				out.Header.Del("Upgrade")
 				out.Header.Del("Connection")
 			}

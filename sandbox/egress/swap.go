@@ -40,7 +40,7 @@ func isDownload(r *http.Request) bool {
 	}
 	_, audit, _ := strings.Cut(r.URL.EscapedPath(), "/-/npm/v1/security/")
 	isAudit := slices.Contains([]string{"advisories/bulk", "audits", "audits/quick"}, audit) && path.Clean(r.URL.Path) == r.URL.EscapedPath()
-	return !r.URL.Query().Has("_method") && r.Header.Get("Upgrade") == "" &&
+	return !r.URL.Query().Has("_method") && !isWebSocket(r) &&
 		(r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodPost && isAudit)
 }
 

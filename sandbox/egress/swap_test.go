@@ -144,6 +144,12 @@ func TestDownloadsOnly(t *testing.T) {
 		expect(t, fetch(r.client(), newRequest(method, "https://npm.test"+path, "Authorization", token)), want)
 	}
 	expect(t, r.get("https://npm.test/pkg", "Authorization", token, "X-HTTP-Method-Override", "PUT"), "downloads only")
+	// Cargo and Java offer h2c with each plain request.
+	r.serve("http://localhost:81", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "upgrade ", r.Header["Upgrade"]) })
+	local := r.standIn(vault.Key{DownloadsOnly: true}, "localhost:81").Token
+	for protocol, want := range map[string]string{"h2c": "upgrade []", "websocket": "downloads only"} {
+		expect(t, r.get("http://localhost:81", "Authorization", local, "Connection", "Upgrade", "Upgrade", protocol), want)
+	}
 	login := basicAuth("me:" + r.standIn(vault.Key{Value: "admin", DownloadsOnly: true}, "pip.test").Token)
 	expect(t, r.get("https://pip.test", "Authorization", login), "django-admin ["+login+"]")
 }

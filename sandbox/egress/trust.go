@@ -69,7 +69,7 @@ func FindTrust(getenv func(string) string, more []string) *Trust {
 // certificates returns the certificates in a file and nothing else, since it may hold a key too.
 func certificates(path string) (found []byte) {
 	const begin, end = "-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----"
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return nil // the user's own tools get none from it either
 	}

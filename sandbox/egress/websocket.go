@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"net/http"
+	"strings"
 
 	"paddock/vault"
 )
@@ -22,6 +24,10 @@ const (
 	// maxPiece bounds memory: a longer frame goes on as several.
 	maxPiece = 1 << 20
 )
+
+func isWebSocket(r *http.Request) bool {
+	return strings.EqualFold(r.Header.Get("Upgrade"), "websocket")
+}
 
 // webSocket takes real keys out of a server's frames. Writes pass unchanged.
 type webSocket struct {
