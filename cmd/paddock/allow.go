@@ -6,8 +6,6 @@ import (
 	"paddock/sandbox"
 )
 
-func init() { subcommands["allow"] = allowCommand }
-
 func allowCommand(args []string) error {
 	flags := newFlags("allow")
 	name := flags.String("thread", "", "use the thread called `NAME`")

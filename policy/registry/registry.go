@@ -111,12 +111,13 @@ func (s *Setup) export(name string, fromFile setting) {
 	}
 	if fromFile.value != "" {
 		s.replaced[name] = true
-		s.Env = append(s.Env, name+"="+s.urls(fromFile))
+		readsNetrc := name == "GOPROXY" || strings.HasPrefix(name, "PIP_") || strings.HasPrefix(name, "UV_")
+		s.Env = append(s.Env, name+"="+s.urls(fromFile, readsNetrc))
 	}
 }
 
 // urls notes the registries in a list, and returns it with stand-ins for their tokens.
-func (s *Setup) urls(list setting) string {
+func (s *Setup) urls(list setting, readsNetrc bool) string {
 	var out strings.Builder
 	for rest := list.value; rest != ""; {
 		// Only Go splits at commas and bars. Elsewhere a password may hold them.
@@ -125,7 +126,7 @@ func (s *Setup) urls(list setting) string {
 			end = cut
 		}
 		next := min(end+1, len(rest))
-		out.WriteString(s.url(rest[:end], list.source) + rest[end:next])
+		out.WriteString(s.url(rest[:end], list.source, readsNetrc) + rest[end:next])
 		rest = rest[next:]
 	}
 	return out.String()
@@ -136,7 +137,7 @@ func inPassword(text string, at int) bool {
 	return end >= 0 && text[at+end] == '@'
 }
 
-func (s *Setup) url(text, source string) string {
+func (s *Setup) url(text, source string, readsNetrc bool) string {
 	start := strings.Index(text, "http") // after a prefix such as "sparse+" or "name="
 	if start < 0 || !strings.Contains(text[start:], "://") {
 		return text
@@ -148,7 +149,7 @@ func (s *Setup) url(text, source string) string {
 	}
 	s.add(registry)
 	parsed, _ := url.Parse(text[start:])
-	if parsed.User == nil && parsed.Scheme == "https" && !strings.Contains(strings.ToLower(source), "npm") {
+	if parsed.User == nil && parsed.Scheme == "https" && readsNetrc {
 		parsed.User = netrcLogin(s.read(s.path("NETRC", ".netrc")), registry.Addr.Name)
 	}
 	if parsed.User == nil {

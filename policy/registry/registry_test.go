@@ -46,7 +46,7 @@ func b64(text string) string { return base64.StdEncoding.EncodeToString([]byte(t
 
 var company = map[string]string{
 	".config/go/env": "GOPROXY=https://me:SECRET@go.test|https://rc.test/go,direct\nGOSUMDB=sum.test+abc\nGOPRIVATE=git.test/*\nGOFLAGS=-x\n",
-	".netrc":         "# machine rc.test login old password old\nmachine other.test login x password y\nmachine rc.test\n  login me\n  password SECRET\n",
+	".netrc":         "# machine rc.test login old password old\nmachine cargo.test login x password y\nmachine rc.test\n  login me\n  password SECRET\n",
 	".npmrc": "; mirror\nregistry = \"https://npm.test/\"\n@co:registry=http://localhost:4873/ # ours\nprefix=~/.npm-global\n" +
 		"//npm.test/:_authToken=${NPM_TOKEN}\n//localhost:4873/:_auth=" + b64("me:SECRET") + "\n//old.test/:_password=" + b64("SECRET") +
 		"\n//old.test/:keyfile=/key\n_auth=SECRET\n#//gone.test/:_authToken=SECRET\ncafile=/npm.pem\n",
@@ -185,10 +185,15 @@ func FuzzFind(f *testing.F) {
 		f.Add(text)
 	}
 	home := f.TempDir()
-	f.Fuzz(func(t *testing.T, text string) {
-		for file := range company {
-			write(t, home, map[string]string{file: text})
+	all := filepath.Join(write(f, home, company), "all")
+	for file := range company {
+		if path := filepath.Join(home, file); os.Remove(path) != nil || os.Symlink(all, path) != nil {
+			f.Fatal("cannot link", path)
 		}
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		write(t, home, map[string]string{"all": text})
+		defer os.Remove(all)
 		var bound []host.Addr
 		setup := Find(User{Fixed: filepath.IsAbs, Home: home, StandIn: func(_ string, at host.Addr) string {
 			bound = append(bound, at)

@@ -64,7 +64,7 @@ func (s *Setup) findNpm() {
 		switch {
 		case field == "registry":
 			s.replaced["npm"] = s.replaced["npm"] || scope == ""
-			value = s.url(value, path)
+			value = s.url(value, path, false)
 		case strings.HasPrefix(scope, "//"):
 			value = s.npmLogin(scope, field, setting{value, path})
 		case key == "cafile":
@@ -178,7 +178,7 @@ func (s *Setup) findCargo() {
 	var out strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(config.Source)) {
 		source := config.Source[name]
-		source.Registry = s.url(source.Registry, path)
+		source.Registry = s.url(source.Registry, path, false)
 		if table, _ := toml.Marshal(source); len(table) > 0 {
 			fmt.Fprintf(&out, "[source.%q]\n%s", name, table)
 		}

@@ -255,21 +255,30 @@ func TestWebSocket(t *testing.T) {
 	}
 }
 
-// Frames that hold no key come out as they went in, and a key never comes out whole.
-func FuzzFrames(f *testing.F) {
-	f.Add([]byte("\x01\x05" + realKey[:5] + "\x89\x1c" + realKey + "\x80\x17" + realKey[5:]))
-	f.Add([]byte("\x82\x7f\xff\xff\xff\xff\xff\xff\xff\xff"))
-	redactor := vault.NewRedactor(vault.Replacement{Secret: realKey, With: "stand-in"})
-	pass := func(frames []byte) []byte {
-		out, _ := io.ReadAll(newWebSocket(struct {
-			io.Reader
-			io.WriteCloser
-		}{Reader: bytes.NewReader(frames)}, redactor))
-		return out
+func passFrames(frames []byte, replacements ...vault.Replacement) []byte {
+	out, _ := io.ReadAll(newWebSocket(struct {
+		io.Reader
+		io.WriteCloser
+	}{Reader: bytes.NewReader(frames)}, vault.NewRedactor(replacements...)))
+	return out
+}
+
+// splitFrames has the key in two fragments, and in a ping between them.
+var splitFrames = []byte("\x01\x05" + realKey[:5] + "\x89\x1c" + realKey + "\x80\x17" + realKey[5:])
+
+func TestKeyInFragments(t *testing.T) {
+	if got := passFrames(splitFrames, vault.Replacement{Secret: realKey, With: "in"}); string(got) != "\x01\x00\x89\x02in\x80\x02in" {
+		t.Errorf("got %q", got)
 	}
+}
+
+// Whatever a server sends, the client gets whole frames with no key in them.
+func FuzzFrames(f *testing.F) {
+	f.Add(splitFrames)
+	f.Add([]byte("\x82\x7f\xff\xff\xff\xff\xff\xff\xff\xff"))
 	f.Fuzz(func(t *testing.T, frames []byte) {
-		out := pass(frames)
-		if again := pass(out); !bytes.Equal(again, out) || bytes.Contains(out, []byte(realKey)) {
+		out := passFrames(frames, vault.Replacement{Secret: realKey, With: "stand-in"})
+		if again := passFrames(out); !bytes.Equal(again, out) || bytes.Contains(out, []byte(realKey)) {
 			t.Fatalf("%q became %q, then %q", frames, out, again)
 		}
 	})

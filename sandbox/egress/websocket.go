@@ -92,7 +92,7 @@ func (w *webSocket) readHeader() error {
 	}
 	w.first, w.left = head[0], uint64(head[1])
 	var long [8]byte
-	size := 0
+	var size int
 	switch {
 	case head[0]&frameReserved != 0, head[1]&frameMasked != 0, head[0]&frameControl != 0 && w.left > maxShort:
 		return errors.New("invalid WebSocket frame")
