@@ -30,7 +30,11 @@ func (r *run) gateExecs() error {
 		return err
 	}
 	r.everyCell(func(c *cell) error {
-		c.trap(g.Handler(c.box.Pid), gate.Calls()...)
+		box := gate.Sandbox{Init: c.box.Pid}
+		if c == r.main {
+			box.Advise = r.bypassed
+		}
+		c.trap(g.Handler(box), gate.Calls()...)
 		return nil
 	})
 	return nil

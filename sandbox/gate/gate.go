@@ -81,16 +81,24 @@ func Calls() []seccomp.Rule {
 	return []seccomp.Rule{seccomp.Notify.On(unix.SYS_EXECVE), seccomp.Notify.On(unix.SYS_EXECVEAT)}
 }
 
-// Handler serves the execs of one sandbox. Ancestry is followed up to its init.
-func (g *Gate) Handler(init func() int) notify.Handler {
+// Sandbox is what the gate needs of one sandbox of the run.
+type Sandbox struct {
+	// Init returns the process at which ancestry ends.
+	Init func() int
+	// Advise, if set, may return a line for the caller of an allowed command.
+	Advise func(argv []string, dir func() string) string
+}
+
+// Handler serves the execs of one sandbox.
+func (g *Gate) Handler(box Sandbox) notify.Handler {
 	var memory memory
 	return func(r *notify.Request) {
 		memory.reset(r.Pid)
-		g.serve(r, &memory, init)
+		g.serve(r, &memory, box)
 	}
 }
 
-func (g *Gate) serve(r *notify.Request, memory *memory, init func() int) {
+func (g *Gate) serve(r *notify.Request, memory *memory, box Sandbox) {
 	dirfd, pathAt, argvAt, flags := int32(unix.AT_FDCWD), r.Args[0], r.Args[1], uint64(0)
 	if r.Call == unix.SYS_EXECVEAT {
 		dirfd, pathAt, argvAt, flags = int32(r.Args[0]), r.Args[1], r.Args[2], r.Args[4]
@@ -126,7 +134,7 @@ func (g *Gate) serve(r *notify.Request, memory *memory, init func() int) {
 		g.unreadable(r, program, err)
 		return
 	}
-	w := &world{gate: g, caller: r.Pid, init: init, open: func(path string, follow bool) (int, error) {
+	w := &world{gate: g, caller: r.Pid, init: box.Init, open: func(path string, follow bool) (int, error) {
 		return r.Open(unix.AT_FDCWD, path, follow)
 	}}
 	verdict := g.rules.Judge(g.programs.identify(fd, &stat, program, argv[0]), argv, w)
@@ -137,14 +145,24 @@ func (g *Gate) serve(r *notify.Request, memory *memory, init func() int) {
 	if verdict.Rule != nil {
 		event.Rule, event.Source = verdict.Rule.Text, verdict.Rule.Source
 	}
-	if verdict.Action == rule.Allow || verdict.Action == rule.Ask && g.run.Relays(program) {
-		event.Verdict = record.Allow
-		g.run.Record(event)
-		r.Continue()
+	dir, relays := func() string { return w.Resolve(".") }, g.run.Relays(program)
+	if verdict.Action == rule.Deny || verdict.Action == rule.Ask && !relays {
+		event.Dir = dir()
+		go g.hold(r, event, verdict)
 		return
 	}
-	event.Dir = w.Resolve(".")
-	go g.hold(r, event, verdict)
+	event.Verdict = record.Allow
+	g.run.Record(event)
+	if box.Advise != nil && !relays {
+		if advice := box.Advise(argv, dir); advice != "" {
+			go func() {
+				tell(r, strings.TrimPrefix(advice, "paddock: "))
+				r.Continue()
+			}()
+			return
+		}
+	}
+	r.Continue()
 }
 
 func runnable(stat *unix.Stat_t) bool {

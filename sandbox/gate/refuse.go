@@ -21,27 +21,35 @@ const (
 // refuse says why on the caller's own standard error, and fails its exec. The
 // errno is EPERM because EACCES would send execvp on to the next PATH entry.
 // It may block, so it runs on a goroutine of its own.
-//
-// The line goes through the very descriptor that the caller holds, and is never
-// opened by name, so it lands nowhere that the caller could not write.
 func refuse(r *notify.Request, why string) {
-	line := []byte("paddock: " + text.Clip(why, maxLine) + "\n")
+	if tell(r, why) {
+		r.Fail(unix.EPERM)
+	} else {
+		dictate(r, asLine(why))
+	}
+}
+
+func asLine(message string) []byte { return []byte("paddock: " + text.Clip(message, maxLine) + "\n") }
+
+// tell writes to the caller's standard error, and reports whether it could get at it.
+// The line goes through the very descriptor that the caller holds, and none is
+// opened by name, so it lands nowhere that the caller could not write.
+func tell(r *notify.Request, message string) bool {
 	stderr, err := borrow(r, unix.Stderr)
 	if err != nil {
-		dictate(r, line)
-		return
+		return false
 	}
 	written := make(chan struct{})
 	go func() {
 		defer close(written)
 		defer unix.Close(stderr)
-		write(stderr, line)
+		write(stderr, asLine(message))
 	}()
 	select {
 	case <-written:
 	case <-time.After(2 * patience): // another writer filled it after the poll
 	}
-	r.Fail(unix.EPERM)
+	return true
 }
 
 // borrow copies one of the caller's descriptors.
