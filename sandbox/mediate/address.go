@@ -2,6 +2,7 @@ package mediate
 
 import (
 	"encoding/binary"
+	"errors"
 	"net/netip"
 	"slices"
 	"strings"
@@ -89,7 +90,7 @@ func (m *Mediator) unixDestination(r *notify.Request, address []byte, states uin
 		}
 	}
 	if err != nil {
-		if unix.Close(file); err == unix.EACCES && m.RefusedSocket != nil { //nolint:errorlint // a bare errno
+		if unix.Close(file); errors.Is(err, unix.EACCES) {
 			m.RefusedSocket(path)
 		}
 		return nil, -1, err

@@ -17,6 +17,7 @@ package mediate
 
 import (
 	"encoding/binary"
+	"errors"
 	"runtime"
 	"strconv"
 	"sync"
@@ -156,13 +157,13 @@ func (m *Mediator) answer(r *notify.Request, handle handler) (passed bool) {
 		}
 		defer unix.Capset(header, &held[0]) //nolint:errcheck // a thread may always raise what it is permitted
 	}
-	switch value, err := handle(r); err { //nolint:errorlint // outcomes are never wrapped
-	case nil:
+	switch value, err := handle(r); {
+	case err == nil:
 		r.Return(int64(value))
-	case proceed:
+	case errors.Is(err, proceed):
 		return true
-	case answered:
-	case errNoOwners:
+	case errors.Is(err, answered):
+	case errors.Is(err, errNoOwners):
 		m.Warn(err)
 		fallthrough
 	default:
