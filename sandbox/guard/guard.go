@@ -11,7 +11,7 @@
 // that do not exist yet and every file under Landlock walls, is watched. The
 // kernel does not say who changed a watched file, so the change is set aside for
 // the user to review, and the earlier version is put back. Between the change and
-// that answer lies a window of about a millisecond.
+// that answer lies a window of a few milliseconds.
 //
 // No link is followed in the folders, and nothing is created there.
 package guard
