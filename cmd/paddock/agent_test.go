@@ -94,11 +94,8 @@ func TestAgentStateLasts(t *testing.T) {
 func TestAgentStateSurvivesAKill(t *testing.T) {
 	m := newMachine(t)
 	m.write(m.opencodeAuth(), fmt.Sprintf(`{"anthropic": {"type": "api", "key": %q}}`, modelKey))
-	killed := m.command("paddock", asOpencode(`echo kept > $data/new; echo {} > $config/opencode.json; touch started; exec sleep 600`)...)
-	if err := killed.Start(); err != nil {
-		t.Fatal(err)
-	}
-	eventually(t, "the run has started", func() bool { return m.exists("started") })
+	killed := m.start("paddock", asOpencode(`echo kept > $data/new; echo {} > $config/opencode.json; touch started; exec sleep 600`)...)
+	m.await("started")
 	_, _ = killed.Process.Kill(), killed.Wait()
 	if got := m.run("paddock", asOpencode(`cat $data/new; ls $config/; grep -rl sk-paddock ~/.local/state/agents || true`)...); got != "kept\n" {
 		t.Errorf("the next run got %q", got)
@@ -122,7 +119,7 @@ func TestAgentFoldersBelongToOneRun(t *testing.T) {
 	m.write(m.opencodeAuth(), fmt.Sprintf(`{"anthropic": {"type": "api", "key": %q}}`, modelKey))
 	_, wait := m.background(asOpencode(`cp $data/auth.json first; echo 1 > $data/storage/1; mkdir $data/new; touch $data/new/1 started
 		until [ -e done ]; do sleep 0.02; done; cmp first $data/auth.json`)...)
-	eventually(t, "the first run has started", func() bool { return m.exists("started") })
+	m.await("started")
 	second := m.run("paddock", asOpencode(`cat $data/auth.json $data/storage/1; mkdir $data/new; touch $data/new/2`)...)
 	m.write("done", "")
 	wait()

@@ -151,7 +151,7 @@ func TestOpencodeNeverHoldsItsKey(t *testing.T) {
 	m.write(m.opencodeAuth(), `{"mock": {"type": "api", "key": "`+modelKey+`"}}`)
 
 	pid, wait := m.background("opencode", "run", "--auto", "go")
-	eventually(t, "the agent has made its call", func() bool { return m.exists("waiting") })
+	m.await("waiting")
 	standIn, holders := m.read("stand-in"), 0
 	for _, process := range walls.Descendants(pid) {
 		searchMemory(process, func(memory []byte) {

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"encoding/base64"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -9,6 +12,14 @@ import (
 
 	"paddock/cmd/paddock/internal/mockmodel"
 )
+
+// codexConfig lacks the value of its last key.
+const codexConfig = `model = "m"
+model_provider = "mock"
+check_for_update_on_startup = false
+analytics.enabled = false
+features = { plugins = false, apps = false }
+model_providers.mock = `
 
 func TestOtherAgentsReachTheirModel(t *testing.T) {
 	if !inPass("user") {
@@ -26,12 +37,7 @@ func TestOtherAgentsReachTheirModel(t *testing.T) {
 		header: "X-Api-Key", key: modelKey,
 	}, {
 		command: []string{"codex", "exec", "go"},
-		file:    ".codex/config.toml", config: `model = "m"
-			model_provider = "mock"
-			check_for_update_on_startup = false
-			analytics.enabled = false
-			features = { plugins = false, apps = false }
-			model_providers.mock = { name = "mock", base_url = "{url}/v1", env_key = "MOCK_KEY" }`,
+		file:    ".codex/config.toml", config: codexConfig + `{ name = "mock", base_url = "{url}/v1", env_key = "MOCK_KEY" }`,
 		env:    []string{"MOCK_KEY=" + modelKey},
 		header: "Authorization", key: "Bearer " + modelKey,
 	}, {
@@ -52,6 +58,37 @@ func TestOtherAgentsReachTheirModel(t *testing.T) {
 			wantParts(t, "the answer", m.run("paddock", agent.command...), mockmodel.Done)
 			wantKey(t, model, agent.header, agent.key)
 		})
+	}
+}
+
+func TestCodexRefreshesItsLoginForTheUserToo(t *testing.T) {
+	if !inPass("user") {
+		return
+	}
+	need(t, "codex", "git")
+	token := func(expiry int64) string {
+		return "e30." + base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, `{"exp": %d}`, expiry)) + ".c2ln"
+	}
+	tokens := func(access, refresh string) string {
+		return fmt.Sprintf(`{"id_token": %q, "access_token": %[1]q, "refresh_token": %q, "account_id": "a"}`, access, refresh)
+	}
+	login := func(tokens string) string {
+		return `{"auth_mode": "chatgpt", "tokens": ` + tokens + `, "last_refresh": "2020-01-01T00:00:00Z"}`
+	}
+	fresh := token(1 << 32)
+	issuer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, tokens(fresh, "second")) }))
+	defer issuer.Close()
+	m, model := newMachine(t), mockmodel.Start(t)
+	m.prepareForAgent()
+	path := filepath.Join(m.home, ".codex/auth.json")
+	m.write(path, login(tokens(token(1), "first")))
+	m.write(filepath.Join(m.home, ".codex/config.toml"), codexConfig+`{ name = "mock", base_url = "`+model.URL+`/v1", requires_openai_auth = true }`)
+
+	m.run("paddock", "--host", issuer.Listener.Addr().String(), "--env", "CODEX_REFRESH_TOKEN_URL_OVERRIDE="+issuer.URL, "codex", "exec", "go")
+
+	wantKey(t, model, "Authorization", "Bearer "+fresh)
+	if got := m.read(path); got != login(tokens(fresh, "second")) {
+		t.Errorf("the user's login is %s", got)
 	}
 }
 

@@ -121,7 +121,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case strings.HasSuffix(path, ":streamGenerateContent"):
 		stream(w, `{"candidates":[{"content":{"role":"model","parts":[{"text":"`+Done+`"}]},"finishReason":"STOP"}]}`)
 	case strings.HasSuffix(path, "/auth/me"): // Autohand's account
-		io.WriteString(w, `{"success":true,"user":{"id":"1","email":"user@example.com","name":"user"}}`)
+		fmt.Fprint(w, `{"success":true,"user":{"id":"1","email":"user@example.com","name":"user"}}`)
 	default:
 		http.Error(w, "{}", http.StatusNotFound)
 	}
