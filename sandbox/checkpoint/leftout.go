@@ -1,9 +1,7 @@
 package checkpoint
 
 import (
-	"errors"
 	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -113,29 +111,6 @@ func (t *tracker) repo(dir string) *workTree {
 	}
 	t.repos[dir] = tree
 	return tree
-}
-
-func readTracked(gitDir string) (names []string, ok bool) {
-	indexes := []string{"index"}
-	for i := 0; i < len(indexes); i++ {
-		data, err := readFile(path.Join(gitDir, indexes[i]))
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		list, ok := parseIndex(data)
-		if !ok {
-			return nil, false
-		}
-		for _, file := range list {
-			names = append(names, file.name)
-		}
-		if i == 0 { // core.splitIndex keeps most entries in a second file
-			shared, _ := fs.Glob(os.DirFS(gitDir), "sharedindex.*")
-			indexes = append(indexes, shared...)
-		}
-	}
-	slices.Sort(names)
-	return names, true
 }
 
 // tracks reports whether the index holds name, or something below it.

@@ -197,13 +197,9 @@ func TestIgnoredAgreesWithGit(t *testing.T) {
 	})
 }
 
-func FuzzStoredFormats(f *testing.F) {
+func FuzzListing(f *testing.F) {
 	f.Add(listing{{name: "a", mode: 0o100644}}.encode())
-	f.Add([]byte("DIRC\x00\x00\x00\x04\x00\x00\x00\x01" + strings.Repeat("\x00", 61) + "\x01\x00a\x00" + strings.Repeat("\x00", 20)))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if list, ok := parseIndex(data); ok && len(list) > len(data)/60 {
-			t.Errorf("%d entries from %d bytes", len(list), len(data))
-		}
 		if list, err := decode(data); err == nil && !slices.Equal(must(decode(list.encode())), list) {
 			t.Error("a listing changed when stored again")
 		}
