@@ -212,6 +212,8 @@ func (r *run) bypassed(argv []string, dir func() string) string {
 	if names == nil {
 		return ""
 	}
+	// The line does not reach every caller.
+	r.notice(fmt.Sprintf("%s was called by its path, and so ran without its secrets; for them, run: paddock use %s -- %s", text.Quote(filepath.Base(argv[0])), strings.Join(names, " "), text.Clip(text.Quote(argv[0]), 200)))
 	return fmt.Sprintf("paddock: called by its path, this runs without its secrets; for them, run: paddock use %s -- %s", strings.Join(names, " "), text.Clip(text.Command(argv), 200))
 }
 
