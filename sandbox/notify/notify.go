@@ -12,7 +12,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -63,7 +65,7 @@ func Serve(listener, root *os.File, handle Handler) error {
 	ready := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
 	for {
 		// Before Linux 6.11 the receive itself waits for ever once the callers are gone.
-		if _, err := unix.Poll(ready, -1); errors.Is(err, unix.EINTR) {
+		if err := await(ready); errors.Is(err, unix.EINTR) {
 			continue
 		} else if err != nil {
 			return fmt.Errorf("wait for a system call: %w", err)
@@ -84,6 +86,25 @@ func Serve(listener, root *os.File, handle Handler) error {
 		}
 	}
 }
+
+// await polls. Go's scheduler takes the processor from a thread that blocks, and
+// waking the scheduler again costs more than judging an exec. So while calls come
+// fast, and other processors are left, this waits without telling it.
+func await(ready []unix.PollFd) error {
+	if runtime.GOMAXPROCS(0) > 1 && eager.CompareAndSwap(false, true) {
+		soon := unix.NsecToTimespec(2e6)
+		n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&ready[0])), 1, uintptr(unsafe.Pointer(&soon)), 0, 0, 0)
+		eager.Store(false)
+		if errno == 0 && n > 0 {
+			return nil
+		}
+	}
+	_, err := unix.Poll(ready, -1)
+	return err
+}
+
+// eager is held by the one listener that may keep a processor.
+var eager atomic.Bool
 
 // Continue lets the kernel perform the call.
 func (r *Request) Continue() { r.respond(response{flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}) }

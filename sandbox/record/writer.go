@@ -32,6 +32,7 @@ const (
 	// maxRepeats bounds the lines that one refusal takes, however often it comes.
 	maxRepeats  = 5000
 	maxDistinct = 1000
+	maxWaiting  = 256
 	flushDelay  = 100 * time.Millisecond
 )
 
@@ -60,10 +61,11 @@ type Writer struct {
 	err           error
 }
 
-// stream is one file, and the lines that wait for it.
+// stream is one file, and the events that wait for it. They are encoded only when
+// they are written, which is mostly after the exec that they tell of has gone on.
 type stream struct {
 	file    *os.File
-	waiting bytes.Buffer
+	waiting []Event
 	size    int
 }
 
@@ -125,7 +127,7 @@ func (w *Writer) Add(e Event) {
 		w.flush()
 		return
 	}
-	if w.routine.waiting.Len()+w.main.waiting.Len() > 64<<10 {
+	if len(w.routine.waiting)+len(w.main.waiting) >= maxWaiting {
 		w.flush()
 	} else if w.flushSoon == nil {
 		w.flushSoon = time.AfterFunc(flushDelay, func() {
@@ -211,21 +213,26 @@ func (w *Writer) put(to *stream, e Event) {
 	if w.seq == 1 {
 		e.Version = Version
 	}
-	before := to.waiting.Len()
-	to.waiting.Write(e.AppendJSON(to.waiting.AvailableBuffer()))
-	to.size += to.waiting.Len() - before
+	to.waiting = append(to.waiting, e)
 }
 
 func (w *Writer) flush() {
-	if w.routine.waiting.Len() > 0 && (w.routine.file == nil || w.routine.size > routineSize) {
-		w.keep(w.rotate())
-	}
 	for _, s := range []*stream{&w.routine, &w.main} {
-		if s.waiting.Len() > 0 {
-			_, err := s.file.Write(s.waiting.Bytes())
-			w.keep(err)
-			s.waiting.Reset()
+		if len(s.waiting) == 0 {
+			continue
 		}
+		var lines []byte
+		for i := range s.waiting {
+			lines = s.waiting[i].AppendJSON(lines)
+		}
+		clear(s.waiting)
+		s.waiting = s.waiting[:0]
+		if s == &w.routine && (s.file == nil || s.size+len(lines) > routineSize) {
+			w.keep(w.rotate())
+		}
+		_, err := s.file.Write(lines)
+		s.size += len(lines)
+		w.keep(err)
 	}
 }
 
@@ -236,7 +243,7 @@ func (w *Writer) rotate() (err error) {
 			return err
 		}
 	}
-	w.routine.size = w.routine.waiting.Len()
+	w.routine.size = 0
 	w.routine.file, err = create(path)
 	return err
 }
