@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -75,6 +76,19 @@ func TestAgentConfigCannotBeAltered(t *testing.T) {
 	}
 	if got := m.read(dotfile); got != `{"username": "mine"}` || m.exists(m.opencodeConfig("plugins")) {
 		t.Errorf("the user's config changed: %s", got)
+	}
+}
+
+func TestAgentConfigInTheProjectIsGuarded(t *testing.T) {
+	m := newMachine(t)
+	m.write("opencode/config.json", `{"username": "mine"}`)
+	if err := errors.Join(os.Mkdir(filepath.Join(m.home, ".config"), 0o700), os.Symlink(m.path("opencode"), m.opencodeConfig(""))); err != nil {
+		t.Fatal(err)
+	}
+	got := m.try("paddock", "--agent", "opencode", "sh", "-c", "echo {} > opencode/config.json; mkdir opencode/plugins; touch opencode/plugins/x.js other")
+	wantParts(t, "the notice", got.stderr, "paddock trust")
+	if m.read("opencode/config.json") != `{"username": "mine"}` || m.exists("opencode/plugins/x.js") || !m.exists("other") {
+		t.Errorf("the run changed the config, or nothing: %s", got.stderr)
 	}
 }
 

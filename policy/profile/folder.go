@@ -102,6 +102,12 @@ func (a *Agent) addFolder(label string, spec folder) error {
 	for _, name := range f.entries(slices.Concat(spec.Copy, spec.Link)) {
 		a.guardReal(filepath.Join(f.Source, name))
 	}
+	// The agent would also load what a run adds to the folder.
+	if real, err := a.follow(f.Source); err == nil && a.writable(real) {
+		for _, glob := range slices.Concat(spec.Settings, spec.Copy, spec.Link) {
+			a.Guard = appendNew(a.Guard, filepath.Join(files.Literal(real), filepath.Base(glob)))
+		}
+	}
 	for _, name := range f.entries(spec.Link) {
 		a.facts = append(a.facts, Fact{"agent", "can read all of " + filepath.Join(f.Source, name), a.source()})
 	}
