@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -19,7 +20,7 @@ func (r *resolver) addGitFolder(folder string) {
 	}
 	gitDir, common := realPath(repo.GitDir), realPath(repo.CommonDir)
 	if Within(folder, gitDir) && Within(folder, common) {
-		r.Repos = append(r.Repos, repo)
+		r.addRepository(repo)
 		return
 	}
 	if !Within(common, gitDir) || r.limits.checkThread(common) != nil ||
@@ -37,16 +38,40 @@ func (r *resolver) addGitFolder(folder string) {
 	}
 	_, links, _ := follow(repo.GitDir)
 	r.Links = append(r.Links, links...)
+	r.addRepository(repo)
+}
+
+// addRepository also makes the .git of each other worktree seem to exist.
+// "git worktree prune" and "git gc" delete the index and HEAD of one that has none.
+func (r *resolver) addRepository(repo gitconfig.Repo) {
 	r.Repos = append(r.Repos, repo)
+	records := filepath.Join(realPath(repo.CommonDir), "worktrees")
+	names, _ := os.ReadDir(records)
+	for _, name := range names {
+		record := filepath.Join(records, name.Name())
+		file := recordedAt(record)
+		// A run can write the record, so the worktree must name it in return.
+		if other, ok := gitconfig.At(filepath.Dir(file)); file != "" && ok && other.GitDir == record {
+			real, links, _ := follow(other.WorkTree)
+			r.Links = append(append(r.Links, links...), Link{Path: filepath.Join(real, ".git"), Target: os.DevNull})
+		}
+	}
+}
+
+// recordedAt returns the .git file that a linked worktree's git folder names, or "".
+func recordedAt(gitDir string) string {
+	back, err := readBounded(filepath.Join(gitDir, "gitdir"), true)
+	if named := gitconfig.Pointer(gitDir, strings.TrimSpace(string(back))); err == nil && filepath.Base(named) == ".git" {
+		return named
+	}
+	return ""
 }
 
 // pointsBack reports whether the repository at common has repo's work tree on record.
 func pointsBack(repo gitconfig.Repo, gitDir, common string) bool {
 	if gitDir != common {
-		back, err := readBounded(filepath.Join(gitDir, "gitdir"), true)
-		named := gitconfig.Pointer(gitDir, strings.TrimSpace(string(back)))
-		return err == nil && filepath.Dir(gitDir) == filepath.Join(common, "worktrees") &&
-			filepath.Base(named) == ".git" && realPath(filepath.Dir(named)) == repo.WorkTree
+		named := recordedAt(gitDir)
+		return named != "" && filepath.Dir(gitDir) == filepath.Join(common, "worktrees") && realPath(filepath.Dir(named)) == repo.WorkTree
 	}
 	config, err := repo.Config()
 	tree := config.Get("core.worktree")

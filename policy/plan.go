@@ -55,7 +55,7 @@ type Thread struct {
 	Config string `json:"-"`
 }
 
-// Link is a symbolic link on the way to a granted path.
+// Link is a symbolic link that a run is shown, as on the way to a granted path.
 type Link struct {
 	Path   string `json:"path"`
 	Target string `json:"target"`
@@ -108,7 +108,8 @@ type Plan struct {
 	// Sealed are files and folders inside System that the run must not read.
 	Sealed []Item `json:"sealed,omitempty"`
 	// Links lie outside the granted paths, and lead to them under the names that
-	// the user knows them by. A view built from mounts needs them too.
+	// the user knows them by, or stand for the .git of a worktree that is out of
+	// view. A view built from mounts needs them too.
 	Links []Link `json:"-"`
 	// Hide, Show and Guard are globs. One with no slash matches a name at any
 	// depth; one with a slash is relative to each folder, unless it is absolute.
