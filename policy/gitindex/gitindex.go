@@ -1,4 +1,4 @@
-// Package gitindex reads git's index, versions 2 to 4 of gitformat-index(5).
+// Package gitindex reads and writes git's index, versions 2 to 4 of gitformat-index(5).
 //
 //	entries, whole := gitindex.Parse(data, sha1.Size)
 //
@@ -7,6 +7,8 @@ package gitindex
 
 import (
 	"bytes"
+	"crypto/sha1"
+	"crypto/sha256"
 	"encoding/binary"
 	"io"
 	"strings"
@@ -16,13 +18,24 @@ import (
 // Gitlink is the mode of a submodule.
 const Gitlink = 0o160000
 
-// Entry is a staged file, less its stat cache.
+const statSize, extended, longName = 40, 0x4000, 0xfff
+
+// Entry is a staged file.
 type Entry struct {
 	// ID is the object's, in raw bytes.
 	Path, ID string
 	Mode     uint32
 	// Stage is not 0 in a conflict.
 	Stage uint8
+
+	// head is all that comes before the path: the stat cache, the id and the flags.
+	head string
+}
+
+// Same reports whether two entries differ at most in their caches.
+func (e Entry) Same(other Entry) bool {
+	e.head = other.head
+	return e == other
 }
 
 // Parse returns the entries, which point into data: it must not change. They are
@@ -31,7 +44,6 @@ func Parse(data []byte, idSize int) (entries []Entry, whole bool) {
 	if len(data) < 12 || string(data[:4]) != "DIRC" {
 		return nil, false
 	}
-	const statSize, extended, longName = 40, 0x4000, 0xfff
 	format, count := binary.BigEndian.Uint32(data[4:]), int(binary.BigEndian.Uint32(data[8:]))
 	text, path, at, budget := unsafe.String(&data[0], len(data)), "", 12, 8*len(data)
 	entries = make([]Entry, 0, min(count, len(data)/(statSize+idSize)))
@@ -44,6 +56,7 @@ func Parse(data []byte, idSize int) (entries []Entry, whole bool) {
 		if flags&extended != 0 {
 			name += 2
 		}
+		head := text[at:name]
 		if format == 4 { // the name follows a count of bytes to drop from the last one
 			rest := bytes.NewReader(data[name:])
 			strip, name = int(Offset(rest)), len(data)-rest.Len()
@@ -55,7 +68,7 @@ func Parse(data []byte, idSize int) (entries []Entry, whole bool) {
 		if path = path[:len(path)-strip] + text[name:name+length]; int(flags&longName) != min(len(path), longName) {
 			return entries, false
 		}
-		entries = append(entries, Entry{path, text[at+statSize:][:idSize], binary.BigEndian.Uint32(data[at+24:]), uint8(flags >> 12 & 3)})
+		entries = append(entries, Entry{path, text[at+statSize:][:idSize], binary.BigEndian.Uint32(data[at+24:]), uint8(flags >> 12 & 3), head})
 		if format == 4 {
 			at = name + length + 1
 		} else {
@@ -66,6 +79,41 @@ func Parse(data []byte, idSize int) (entries []Entry, whole bool) {
 		at += 8 + int(binary.BigEndian.Uint32(data[at+4:]))
 	}
 	return entries, at+idSize == len(data) && format >= 2 && format <= 4
+}
+
+// ParseAny tries both hashes, since the file does not say which it uses.
+// A split index is ok, but not whole.
+func ParseAny(data []byte) (entries []Entry, ok, whole bool) {
+	for _, size := range []int{sha1.Size, sha256.Size} {
+		entries, whole = Parse(data, size)
+		if entries != nil && len(entries) == int(binary.BigEndian.Uint32(data[8:])) {
+			return entries, true, whole
+		}
+	}
+	return nil, false, false
+}
+
+// Format returns an index of entries that [Parse] gave. It has none of the
+// optional extensions, which are caches.
+func Format(entries []Entry, idSize int) []byte {
+	data, sparse := binary.BigEndian.AppendUint32([]byte("DIRC\x00\x00\x00\x02"), uint32(len(entries))), false
+	for _, e := range entries {
+		data = append(append(data, e.head...), e.Path...)
+		data = append(data, make([]byte, 8-(len(e.head)+len(e.Path))%8)...)
+		if len(e.head) > statSize+idSize+2 { // extended flags came with version 3
+			data[7] = 3
+		}
+		sparse = sparse || strings.HasSuffix(e.Path, "/")
+	}
+	if sparse {
+		data = append(data, "sdir\x00\x00\x00\x00"...)
+	}
+	hash := sha1.New()
+	if idSize == sha256.Size {
+		hash = sha256.New()
+	}
+	hash.Write(data)
+	return hash.Sum(data)
 }
 
 // Offset reads the number that git uses for distances, in the index and in packs.

@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func TestParseAgreesWithGit(t *testing.T) {
+func TestParseAndFormatAgreeWithGit(t *testing.T) {
 	for _, c := range []struct {
 		init, then string
 		idSize     int
@@ -36,6 +36,17 @@ func TestParseAgreesWithGit(t *testing.T) {
 		}
 		if whole != c.whole || whole && got != string(want) {
 			t.Errorf("%+v: got %t\n%s, and git\n%s", c, whole, got, want)
+		}
+		if !whole {
+			continue
+		}
+		if err := os.WriteFile(dir+"/copy", Format(entries, c.idSize), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		again := exec.Command("sh", "-ec", `list() { git ls-files -s --debug; }; [ "$(list)" = "$(GIT_INDEX_FILE=copy list)" ]; GIT_INDEX_FILE=copy git fsck`)
+		again.Dir, again.Env = dir, git.Env
+		if out, err := again.CombinedOutput(); err != nil {
+			t.Errorf("%+v: git reads the copy otherwise: %v: %s", c, err, out)
 		}
 	}
 }

@@ -1,9 +1,6 @@
 package checkpoint
 
 import (
-	"crypto/sha1"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"io/fs"
 	"os"
@@ -13,27 +10,15 @@ import (
 	"paddock/policy/gitindex"
 )
 
-// parseIndex tries both hashes, since the file does not say which it uses.
-// A split index is ok, but not whole.
-func parseIndex(data []byte) (entries []gitindex.Entry, ok, whole bool) {
-	for _, size := range []int{sha1.Size, sha256.Size} {
-		entries, whole = gitindex.Parse(data, size)
-		if entries != nil && len(entries) == int(binary.BigEndian.Uint32(data[8:])) {
-			return entries, true, whole
-		}
-	}
-	return nil, false, false
-}
-
 // sameStaging reports whether two index files differ only in their caches,
 // which any "git status" rewrites.
 func (r *reader) sameStaging(a, b entry) bool {
 	if a.same(b) {
 		return true
 	}
-	first, _, whole := parseIndex([]byte(r.text(a)))
-	second, _, alsoWhole := parseIndex([]byte(r.text(b)))
-	return whole && alsoWhole && slices.Equal(first, second)
+	first, _, whole := gitindex.ParseAny([]byte(r.text(a)))
+	second, _, alsoWhole := gitindex.ParseAny([]byte(r.text(b)))
+	return whole && alsoWhole && slices.EqualFunc(first, second, gitindex.Entry.Same)
 }
 
 // readTracked returns the sorted names in a repository's index.
@@ -44,7 +29,7 @@ func readTracked(gitDir string) (names []string, ok bool) {
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		list, ok, _ := parseIndex(data)
+		list, ok, _ := gitindex.ParseAny(data)
 		if !ok {
 			return nil, false
 		}

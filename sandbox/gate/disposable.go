@@ -1,8 +1,6 @@
 package gate
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"path"
 	"slices"
@@ -13,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"paddock/policy"
+	"paddock/policy/gitindex"
 )
 
 const (
@@ -47,7 +46,7 @@ func (w *world) Disposable(name string) bool {
 	top, repo := folder.Value, &repo{}
 	for _, r := range w.gate.plan.Repos {
 		if policy.Within(r.WorkTree, real) {
-			top, repo = r.WorkTree, w.repo(r.WorkTree, r.GitDir)
+			top, repo = r.WorkTree, w.repo(r.GitDir)
 		}
 	}
 	relative := strings.TrimPrefix(real, top+"/")
@@ -92,51 +91,25 @@ func (w *world) ignored(top string, parts []string) (ignored bool) {
 	return ignored
 }
 
-// repo holds the paths in a repository's index, sorted.
-type repo struct{ paths []string }
+// repo holds a repository's index, which is sorted by path.
+type repo struct{ entries []gitindex.Entry }
 
-// repo reads the names from an index of version 2, 3 or 4 (gitformat-index(5)).
-func (w *world) repo(workTree, gitDir string) *repo {
-	if r := w.repos[workTree]; r != nil {
-		return r
-	}
-	r := &repo{}
-	if w.repos == nil {
-		w.repos = map[string]*repo{}
-	}
-	w.repos[workTree] = r
-	index := w.read(path.Join(gitDir, "index"), 64<<20)
-	if len(index) < 12 {
-		return r
-	}
-	const fixed, extended = 62, 0x40 // an entry up to its name, with SHA-1
-	version, count, rest, name := index[7], binary.BigEndian.Uint32(index[8:]), index[12:], ""
-	for ; count > 0 && len(rest) > fixed+4; count-- {
-		at, drop := fixed, len(name)
-		if rest[fixed-2]&extended != 0 {
-			at += 2
+// repo reads a repository's index, once.
+func (w *world) repo(gitDir string) *repo {
+	if w.repos[gitDir] == nil {
+		entries, _, _ := gitindex.ParseAny(w.read(path.Join(gitDir, "index"), 64<<20))
+		if w.repos == nil {
+			w.repos = map[string]*repo{}
 		}
-		if version == 4 { // the name drops some bytes of the last, and adds others
-			if drop, at = int(rest[at]), at+1; drop >= 0x80 {
-				drop, at = (drop&0x7f+1)<<7|int(rest[at]), at+1
-			}
-		}
-		end := bytes.IndexByte(rest[at:], 0)
-		if name = name[:max(0, len(name)-drop)] + string(rest[at:at+max(end, 0)]); end < 0 || len(name) > unix.PathMax {
-			break
-		}
-		r.paths = append(r.paths, name)
-		if at += end + 1; version < 4 {
-			at = (at + 7) &^ 7
-		}
-		rest = rest[min(at, len(rest)):]
+		w.repos[gitDir] = &repo{entries}
 	}
-	return r
+	return w.repos[gitDir]
 }
 
 // tracks reports whether git holds the file, or one in the folder.
 func (r *repo) tracks(name string) bool {
-	_, found := slices.BinarySearch(r.paths, name)
-	i, _ := slices.BinarySearch(r.paths, name+"/")
-	return found || i < len(r.paths) && strings.HasPrefix(r.paths[i], name+"/")
+	byPath := func(e gitindex.Entry, path string) int { return strings.Compare(e.Path, path) }
+	_, found := slices.BinarySearchFunc(r.entries, name, byPath)
+	i, _ := slices.BinarySearchFunc(r.entries, name+"/", byPath)
+	return found || i < len(r.entries) && strings.HasPrefix(r.entries[i].Path, name+"/")
 }

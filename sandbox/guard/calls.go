@@ -39,6 +39,9 @@ func (g *Guard) Calls() Calls {
 			calls.Unlinks[filepath.Base(path)] = true
 		}
 	}
+	if g.Mounts && len(calls.Renames) > 0 {
+		calls.Renames["index.lock"] = true
+	}
 	for path := range g.pinned {
 		calls.Renames[filepath.Base(path)] = true
 	}
@@ -71,6 +74,9 @@ func (g *Guard) Rename(from, to string) (done bool, err error) {
 				g.Report(Event{Path: from, What: "holds guarded files, and was not renamed; do that outside the run", Refused: true})
 				return false, unix.EBUSY
 			}
+		}
+		if e.dir.git && e.name == "index.lock" {
+			return false, g.unstageMasks(e.dir.path)
 		}
 		if e.name = filepath.Base(to); from != to+".lock" || roleOf(e, g.place(e), false) != gitConfig {
 			return false, nil

@@ -261,20 +261,6 @@ func (g *Guard) forgetLost() {
 	}
 }
 
-// reportStaged warns of masks that the run added to git.
-func (g *Guard) reportStaged() {
-	changed := map[*repo]bool{}
-	for s := range g.hiddenNow {
-		r := g.repoOf(s.dir)
-		if _, ok := changed[r]; !ok {
-			changed[r] = r.indexChangedSince(g.began)
-		}
-		if changed[r] && bytes.Contains(s.mask, []byte(hiddenBy)) && r.holds(s.path, s.mask) {
-			g.report(s.path, "is hidden, so what the run added to git is its mask; take that out before you switch or reset")
-		}
-	}
-}
-
 func (g *Guard) ledgerPath() string { return filepath.Join(g.Dir, "hidden") }
 
 func (g *Guard) loadLedger() error {
