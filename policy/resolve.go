@@ -340,6 +340,12 @@ func (r *resolver) settle() {
 		// Landlock cannot take away a right inside a writable folder.
 		r.guardFile(item.Value, item.Source)
 	}
+	// GitHub's runner obeys these files once the step ends.
+	for _, name := range []string{"GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY"} {
+		if path := os.Getenv(name); path != "" {
+			r.guardFile(realPath(r.Dirs.Abs(r.Dir, path)), name)
+		}
+	}
 	// The shell's name for this directory may be in the command's arguments.
 	if pwd := os.Getenv("PWD"); filepath.IsAbs(pwd) && pwd != r.Dir {
 		if real, links, _ := follow(pwd); real == r.Dir {

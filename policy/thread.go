@@ -207,18 +207,7 @@ func Threads(dirs Dirs) ([]Thread, error) {
 
 // RemoveThread deletes a thread's settings, home and history. Its folders stay.
 func RemoveThread(thread Thread) error {
-	if err := os.RemoveAll(thread.Dir); errors.Is(err, fs.ErrPermission) {
-		// Go's module cache, for one, is made of read-only folders.
-		err = filepath.WalkDir(thread.Dir, func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() {
-				err = os.Chmod(path, 0o700)
-			}
-			return err
-		})
-		if err := errors.Join(err, os.RemoveAll(thread.Dir)); err != nil {
-			return err
-		}
-	} else if err != nil {
+	if err := store.RemoveAll(thread.Dir); err != nil {
 		return err
 	}
 	return os.RemoveAll(filepath.Dir(thread.Config))
@@ -257,7 +246,10 @@ func EditThread(dirs Dirs, thread Thread, edit func(*Settings)) error {
 // so that later plans distrust the links in them. Call it before the run starts.
 func (p *Plan) Prepare() error {
 	if err := os.MkdirAll(p.Thread.Home, 0o700); err != nil {
-		return err
+		return &Refusal{
+			Err:  fmt.Errorf("cannot keep the run's state in %q: %w", p.Dirs.State, err),
+			Hint: "set HOME to a folder that you can write; in a container: HOME=$(mktemp -d)",
+		}
 	}
 	for _, item := range p.RW {
 		if mark := p.Dirs.markOf(item.Value); !exists(mark) {

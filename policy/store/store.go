@@ -5,6 +5,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -78,4 +79,23 @@ func CheckVersion(path string, found, known int) error {
 		return fmt.Errorf("%q has format version %d, and this paddock reads up to %d: upgrade paddock", path, found, known)
 	}
 	return nil
+}
+
+// RemoveAll also removes read-only folders, such as those of Go's module cache.
+func RemoveAll(path string) error {
+	if os.RemoveAll(path) == nil {
+		return nil
+	}
+	root, err := os.OpenRoot(path)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	_ = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, _ error) error {
+		if entry != nil && entry.IsDir() {
+			_ = root.Chmod(name, 0o700) // RemoveAll reports what is left
+		}
+		return nil
+	})
+	return os.RemoveAll(path)
 }
