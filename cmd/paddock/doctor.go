@@ -84,15 +84,8 @@ func fixNamespaces(report *doctor.Report, yes bool) error {
 	for _, step := range fix.Steps {
 		fmt.Println(" ", text.Escape(strings.Join(step, " ")))
 	}
-	if !yes {
-		var answer string
-		if term.IsTerminal(int(os.Stdin.Fd())) {
-			fmt.Print("\nGo on? [y/N] ")
-			_, _ = fmt.Scanln(&answer) // no answer is a no
-		}
-		if !strings.HasPrefix(strings.ToLower(answer), "y") {
-			return &policy.Refusal{Err: errors.New("nothing was changed"), Hint: "to install it without being asked: paddock doctor --fix --yes"}
-		}
+	if !yes && (!term.IsTerminal(int(os.Stdin.Fd())) || !confirm("\nGo on?")) {
+		return &policy.Refusal{Err: errors.New("nothing was changed"), Hint: "to install it without being asked: paddock doctor --fix --yes"}
 	}
 	if err := fix.Apply(); err != nil {
 		return err

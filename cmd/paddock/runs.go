@@ -3,12 +3,16 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"text/tabwriter"
 	"time"
 
 	"paddock/policy/text"
+	"paddock/sandbox/checkpoint"
 	"paddock/sandbox/record"
 )
 
@@ -27,25 +31,41 @@ func runsCommand(args []string) error {
 	if err != nil {
 		return err
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	if len(runs) == 0 && !*asJSON {
-		say("this thread has no runs")
-	} else if !*asJSON {
-		fmt.Fprintln(table, "RUN\tSTARTED\tSTATUS\tREFUSED\tCOMMAND")
-	}
-	for _, run := range runs {
-		line, err := describeRun(run)
-		if err == nil && *asJSON {
-			err = json.NewEncoder(os.Stdout).Encode(line)
-		} else if err == nil {
-			fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\n", line.ID, line.Started.Local().Format("Jan _2 15:04"),
-				line.status(), line.Refused, text.Clip(text.Command(line.Argv), 60))
+	lines := make([]runLine, len(runs))
+	for i, run := range runs {
+		if lines[i], err = describeRun(run); err == nil && *asJSON {
+			err = json.NewEncoder(os.Stdout).Encode(lines[i])
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return table.Flush()
+	switch {
+	case *asJSON:
+		return nil
+	case len(lines) == 0:
+		say("this thread has no runs")
+		return nil
+	}
+	// An undo or an apply has no record, but can be shown and undone like a run.
+	saved, err := checkpoint.For(thread.Dir).Runs()
+	for _, edit := range saved {
+		if verb, _, _ := strings.Cut(edit.ID, "-"); edit.Of != "" {
+			ended := "done"
+			if edit.End.IsZero() {
+				ended = "unfinished"
+			}
+			lines = append(lines, runLine{ID: edit.ID, Started: edit.Start, Ended: ended, Argv: []string{"paddock", verb, edit.Of}})
+		}
+	}
+	slices.SortStableFunc(lines, func(a, b runLine) int { return a.Started.Compare(b.Started) })
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "RUN\tSTARTED\tSTATUS\tREFUSED\tCOMMAND")
+	for _, line := range lines {
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\n", line.ID, line.Started.Local().Format("Jan _2 15:04"),
+			line.status(), line.Refused, text.Clip(text.Command(line.Argv), 60))
+	}
+	return errors.Join(err, table.Flush())
 }
 
 // runLine is what "paddock runs" says of one run.

@@ -60,10 +60,15 @@ func trustCommand(args []string) error {
 
 // agreed asks at a terminal. Without one, giving the command is agreement.
 func agreed(question string) bool {
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		return true
-	}
+	return !term.IsTerminal(int(os.Stdin.Fd())) || confirm(question)
+}
+
+// confirm asks, and reads the answer from standard input. No answer is a no.
+func confirm(question string) bool {
 	fmt.Fprint(os.Stderr, question+" [y/N] ")
-	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+	answer, err := bufio.NewReader(os.Stdin).ReadString('\n')
+	if err != nil {
+		fmt.Fprintln(os.Stderr)
+	}
 	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
 }

@@ -50,15 +50,8 @@ func undoCommand(args []string) error {
 		return run.nothingToUndo()
 	}
 	run.printActions(edit)
-	if !*yes {
-		fmt.Fprintf(os.Stderr, "Undo %s? [y/N] ", run.ID)
-		answer, err := bufio.NewReader(os.Stdin).ReadString('\n')
-		if err != nil {
-			fmt.Fprintln(os.Stderr)
-		}
-		if !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {
-			return &policy.Refusal{Err: errors.New("nothing was undone"), Hint: "answer y, or add --yes"}
-		}
+	if !*yes && !confirm("Undo "+run.ID+"?") {
+		return &policy.Refusal{Err: errors.New("nothing was undone"), Hint: "answer y, or add --yes"}
 	}
 	return run.carryOut(edit, *force, "undone")
 }
