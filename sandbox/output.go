@@ -7,10 +7,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"paddock/policy"
+	"paddock/sandbox/checkpoint"
 )
 
 // output is a file that the user asked for, such as the report. It may lie in a
@@ -23,38 +25,47 @@ type output struct {
 	stream *os.File
 }
 
-func (r *run) openOutput(path string) (*output, error) {
-	o := &output{name: filepath.Base(path)}
-	var err error
-	if folder, rest := r.entersFolder(filepath.Dir(path)); folder != "" {
-		var top *os.Root // a link that an earlier run left must not lead out of it
-		if top, err = os.OpenRoot(folder); err == nil {
-			defer top.Close()
-			o.folder, err = top.OpenRoot(rest)
+// openOutput finds out before the run whether path can be written. An empty path gives nil.
+func (r *run) openOutput(path string) (o *output, err error) {
+	if path == "" {
+		return nil, nil
+	}
+	o = &output{name: filepath.Base(path)}
+	if folder, dir := checkpoint.Locate(writable(r.plan), filepath.Dir(path)); folder != "" {
+		err = o.hold(folder, "."+dir[len(folder):])
+	} else if fd := slices.Index([]string{"/dev/stdout", "/dev/stderr"}, path) + 1; fd > 0 {
+		// To open it again would empty a log, and fails for another user's pipe.
+		if fd, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0); err == nil {
+			o.stream = os.NewFile(uintptr(fd), path)
 		}
 	} else if info, missing := os.Lstat(path); missing == nil && !info.Mode().IsRegular() {
 		o.stream, err = os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
-	} else if err = unix.Access(filepath.Dir(path), unix.W_OK); err == nil {
-		o.folder, err = os.OpenRoot(filepath.Dir(path))
+	} else {
+		err = o.hold(dir, ".")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot write %q: %w", path, err)
+		return nil, &policy.Refusal{Err: fmt.Errorf("cannot write %q: %w", path, err), Hint: "name a file in a folder that you can write"}
 	}
 	return o, nil
 }
 
-// entersFolder splits path where it first reaches a writable folder, if it does.
-func (r *run) entersFolder(path string) (folder, rest string) {
-	for i, c := range path + "/" {
-		if c != '/' || i == 0 {
-			continue
-		}
-		real, _ := filepath.EvalSymlinks(path[:i])
-		if item, ok := policy.Holding(r.plan.RW, real); ok {
-			return item.Value, "." + real[len(item.Value):] + path[i:]
-		}
+// hold opens the folder dir below top. A link that an earlier run left cannot lead out of top.
+func (o *output) hold(top, dir string) error {
+	root, err := os.OpenRoot(top)
+	if err != nil {
+		return err
 	}
-	return "", ""
+	defer root.Close()
+	if o.folder, err = root.OpenRoot(dir); err != nil {
+		return err
+	}
+	if info, err := o.folder.Lstat(o.name); err == nil && info.IsDir() {
+		return errors.Join(unix.EISDIR, o.folder.Close())
+	}
+	if err := unix.Access(filepath.Join(top, dir), unix.W_OK); err != nil {
+		return errors.Join(err, o.folder.Close())
+	}
+	return nil
 }
 
 // write puts the file in place whole, and lets go of the folder.

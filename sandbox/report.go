@@ -41,18 +41,23 @@ type reportState struct {
 
 func (r *run) openReport() (err error) {
 	r.report.started = time.Now().UTC()
-	if r.plan.Report != "" {
-		if r.report.file, err = r.openOutput(r.plan.Report); err != nil {
-			return err
+	if r.report.file, err = r.openOutput(r.plan.Report); err != nil {
+		return err
+	}
+	if r.undo.patch, err = r.openOutput(r.plan.Patch); err != nil {
+		return err
+	}
+	// A container is often handed the variable without the file's folder.
+	if path := os.Getenv("GITHUB_STEP_SUMMARY"); path != "" {
+		if r.report.summary, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644); err != nil {
+			r.notice("no summary was added to GITHUB_STEP_SUMMARY: " + text.Escape(err.Error()))
 		}
 	}
-	if path := os.Getenv("GITHUB_STEP_SUMMARY"); path != "" {
-		r.report.summary, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-	}
-	return err
+	return nil
 }
 
 func (r *run) writeReport(failure error) (err error) {
+	defer r.removeCopy()
 	result := &r.result
 	out := report{
 		Version: 1, Run: result.ID, Command: r.plan.Command, Status: result.Status, Ended: result.Ending, Walls: result.Walls,
@@ -66,12 +71,16 @@ func (r *run) writeReport(failure error) (err error) {
 	if failure != nil {
 		out.Error = failure.Error()
 	}
+	if r.undo.patch != nil && result.Ending == Cancelled { // before anything could change
+		err = r.undo.patch.write(func(io.Writer) error { return nil })
+	}
 	if r.report.file != nil {
-		err = r.report.file.write(func(w io.Writer) error {
+		err = errors.Join(err, r.report.file.write(func(w io.Writer) error {
 			encoder := json.NewEncoder(w)
 			encoder.SetIndent("", "  ")
+			encoder.SetEscapeHTML(false)
 			return encoder.Encode(out)
-		})
+		}))
 	}
 	if r.report.summary != nil {
 		_, unwritten := r.report.summary.WriteString(out.markdown())

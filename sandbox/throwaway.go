@@ -9,6 +9,7 @@ import (
 
 	"paddock/policy"
 	"paddock/policy/files"
+	"paddock/policy/store"
 	"paddock/policy/text"
 	"paddock/sandbox/checkpoint"
 	"paddock/sandbox/guard"
@@ -27,18 +28,17 @@ func (r *run) copyFolders() error {
 	}
 	r.sweepCopies(filepath.Join(dir, "copies"))
 	dir = filepath.Join(dir, "copies", r.record.ID)
-	keep := false
-	r.atEnd(func() error {
-		if keep {
-			return nil
-		}
-		return removeAll(dir)
-	})
+	r.undo.copy = dir
 
 	plan := *r.plan
 	plan.Thread.Home = filepath.Join(dir, "home")
 	r.plan = &plan
-	private := &checkpoint.Copy{Dir: filepath.Join(dir, "at"), Folders: writable(r.plan), Hidden: r.files.Hidden()}
+	return r.unlessCancelled(r.useCopy)
+}
+
+// useCopy makes the copy, and gets its changes out when the run ends.
+func (r *run) useCopy() error {
+	private := &checkpoint.Copy{Dir: filepath.Join(r.undo.copy, "at"), Folders: writable(r.plan), Hidden: r.files.Hidden()}
 	for _, hidden := range r.files.guard.Hidden() {
 		if hidden.Glob == guard.GitCredential {
 			private.Configs = append(private.Configs, hidden.Path)
@@ -56,7 +56,8 @@ func (r *run) copyFolders() error {
 		if err == nil {
 			err = r.finishCheckpoint(saved, guarded)
 		}
-		if keep = saved.End.IsZero(); keep {
+		if saved.End.IsZero() {
+			r.undo.copy = ""
 			r.notice("until the next throwaway run, the copy stays in " + text.Escape(private.Dir+saved.Project))
 		}
 		for _, line := range saved.Behind() {
@@ -138,12 +139,19 @@ func (r *run) guardedInCopy() (func(name string, folder bool) bool, error) {
 	}, err
 }
 
+// removeCopy can take seconds, so it comes after the patch and the report.
+func (r *run) removeCopy() {
+	if r.undo.copy != "" {
+		_ = store.RemoveAll(r.undo.copy) // the next throwaway run tries again
+	}
+}
+
 // sweepCopies removes what killed runs left.
 func (r *run) sweepCopies(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
 		if run, err := record.Find(r.plan.Thread.Dir, entry.Name()); err != nil || !run.Live() {
-			_ = removeAll(filepath.Join(parent, entry.Name())) // the next run tries again
+			_ = store.RemoveAll(filepath.Join(parent, entry.Name())) // the next run tries again
 		}
 	}
 }

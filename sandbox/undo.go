@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/term"
 
@@ -17,7 +18,10 @@ import (
 
 type undoState struct {
 	store *checkpoint.Store
+	// patch is the file of --patch, until a checkpoint answers for it.
 	patch *output
+	// copy is a throwaway run's folder, if it is to be removed.
+	copy string
 }
 
 // OpenCheckpoints returns the thread's checkpoints. Long jobs show their progress on stderr.
@@ -48,17 +52,39 @@ func writable(plan *policy.Plan) []string {
 }
 
 // takeCheckpoint saves the folders, and again when the run ends.
-func (r *run) takeCheckpoint() (err error) {
+func (r *run) takeCheckpoint() error {
 	r.undo.store = OpenCheckpoints(r.plan.Thread, r.stderr())
 	r.atEnd(r.undo.store.Close)
-	if r.plan.Patch != "" {
-		if r.undo.patch, err = r.openOutput(r.plan.Patch); err != nil {
-			return err
-		}
-	}
 	if r.plan.Throwaway {
 		return nil
 	}
+	return r.unlessCancelled(r.saveFolders)
+}
+
+// unlessCancelled cuts a long step on the store short if the run is cancelled,
+// since a CI runner waits only seconds for the report.
+func (r *run) unlessCancelled(step func() error) error {
+	if !r.owesFiles() {
+		return step()
+	}
+	done := make(chan error)
+	go func() { done <- step() }()
+	for {
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(20 * time.Millisecond):
+		}
+		if err := r.cancelledEarly(); err != nil {
+			r.undo.store.Halt.Store(true)
+			<-done
+			r.undo.store.Halt.Store(false)
+			return err
+		}
+	}
+}
+
+func (r *run) saveFolders() error {
 	saved, err := r.beginCheckpoint("")
 	if err != nil {
 		return err
@@ -89,13 +115,19 @@ func (r *run) cannotSave(what string, err error) error {
 		return nil
 	}
 	err = fmt.Errorf("cannot make %s of the folders: %w", what, err)
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-		return &policy.Refusal{Err: err, Hint: "free some space for " + r.plan.Dirs.State + ", or set XDG_STATE_HOME to a folder on another disk"}
+	hint := "free some space for " + r.plan.Dirs.State + ", or set XDG_STATE_HOME to a folder on another disk"
+	switch {
+	case errors.Is(err, checkpoint.ErrNoRoom):
+		return &policy.Refusal{Err: err, Hint: "move that file out of the folders\nor " + hint}
+	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
+		return &policy.Refusal{Err: err, Hint: hint}
 	}
 	return err
 }
 
 func (r *run) finishCheckpoint(saved *checkpoint.Run, guarded func(name string, folder bool) bool) error {
+	patch := r.undo.patch
+	r.undo.patch = nil
 	saved.Hidden = slices.Compact(slices.Sorted(slices.Values(append(saved.Hidden, r.files.Hidden()...))))
 	if err := saved.Finish(guarded); err != nil {
 		return fmt.Errorf("cannot record what the run changed: %w", err)
@@ -104,14 +136,14 @@ func (r *run) finishCheckpoint(saved *checkpoint.Run, guarded func(name string, 
 	for _, file := range files {
 		r.result.Changes = append(r.result.Changes, Change{Path: file.Path, Kind: file.Change})
 	}
-	if err != nil || r.plan.Patch == "" {
+	if err != nil || patch == nil {
 		return err
 	}
-	return r.writePatches(saved)
+	return r.writePatches(saved, patch)
 }
 
 // writePatches writes the project's patch, and a numbered one for each other folder that changed.
-func (r *run) writePatches(saved *checkpoint.Run) error {
+func (r *run) writePatches(saved *checkpoint.Run, patch *output) error {
 	diffs, err := saved.Patches()
 	if err != nil {
 		return err
@@ -120,21 +152,21 @@ func (r *run) writePatches(saved *checkpoint.Run) error {
 		r.notice(fmt.Sprintf("the patch leaves out %s (%s)", text.Escape(saved.Rel(note.Path)), note.Text))
 	}
 	for i, diff := range diffs[1:] {
-		if r.undo.patch.folder == nil { // a stream
+		if patch.folder == nil { // a stream
 			r.notice("the patch leaves out the changes to " + text.Escape(diff.Base) + "; to get them too, give --patch a file")
 			continue
 		}
 		suffix := fmt.Sprint(".", i+2)
 		r.notice(text.Escape(fmt.Sprintf("the changes to %s are in %s", diff.Base, r.plan.Patch+suffix)))
-		beside := &output{name: r.undo.patch.name + suffix}
-		if beside.folder, err = r.undo.patch.folder.OpenRoot("."); err == nil {
+		beside := &output{name: patch.name + suffix}
+		if beside.folder, err = patch.folder.OpenRoot("."); err == nil {
 			err = beside.write(diff.Patch)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return r.undo.patch.write(diffs[0].Patch)
+	return patch.write(diffs[0].Patch)
 }
 
 // explainCheckpoints says what the checkpoints around a run leave out.

@@ -2,12 +2,16 @@ package main
 
 import (
 	"encoding/json"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"paddock/policy/store"
 	"paddock/sandbox"
 	"paddock/sandbox/record"
 )
@@ -131,5 +135,44 @@ func TestCancelledJobYieldsPatchAndReport(t *testing.T) {
 	status := statusOf(cmd.Wait())
 	if report := m.report("../report.json"); status != 137 || report.Ended != sandbox.Cancelled || !strings.Contains(m.read("../fix.patch"), "+fixed") {
 		t.Errorf("status %d, report %+v", status, report)
+	}
+}
+
+func TestJobCancelledDuringItsSetUpYieldsPatchAndReport(t *testing.T) {
+	for _, flag := range []string{"--throwaway", "--throwaway=false"} {
+		m := newMachine(t)
+		m.run("paddock", "true")
+		m.write("file", "new")
+		m.write("../fix.patch", "stale")
+		// The first checkpoint waits for this lock, and then finds that it was halted.
+		state, _ := filepath.Glob(m.home + "/.local/state/paddock/threads/*")
+		lock, err := store.Lock(state[0] + "/checkpoints/lock")
+		if err != nil {
+			t.Fatal(err)
+		}
+		cmd := m.command("paddock", flag, "--patch", "../fix.patch", "--report", "../report.json", "touch", "ran")
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // no terminal
+		if err := cmd.Start(); err != nil {
+			t.Fatal(err)
+		}
+		waiting := regexp.MustCompile(`-> FLOCK +ADVISORY +WRITE +` + strconv.Itoa(cmd.Process.Pid) + " ")
+		eventually(t, "paddock waits for the lock", func() bool { return waiting.MatchString(m.read("/proc/locks")) })
+		_ = cmd.Process.Signal(syscall.SIGTERM)
+		time.AfterFunc(100*time.Millisecond, func() { lock.Close() })
+		_ = cmd.Wait()
+		copies, _ := filepath.Glob(state[0] + "/copies/*")
+		if report := m.report("../report.json"); report.Ended != sandbox.Cancelled || m.read("../fix.patch") != "" || m.exists("ran") || copies != nil {
+			t.Errorf("%s: report %+v, patch %q, copies %q", flag, report, m.read("../fix.patch"), copies)
+		}
+	}
+}
+
+func TestRunnersCommandFileInAFolderIsGuarded(t *testing.T) {
+	m := newMachine(t)
+	m.write("../temp/env", "")
+	m.env = append(m.env, "GITHUB_ENV="+m.path("../temp/env"), "GITHUB_STEP_SUMMARY="+m.path("../missing/summary"))
+	o := m.try("paddock", "--rw", "../temp", "sh", "-c", "echo BASH_ENV=x >>../temp/env; touch ../temp/other")
+	if o.status != 0 || m.read("../temp/env") != "" || !m.exists("../temp/other") || !strings.Contains(o.stderr, "no summary was added") {
+		t.Errorf("GITHUB_ENV holds %q after %+v", m.read("../temp/env"), o)
 	}
 }

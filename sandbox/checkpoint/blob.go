@@ -190,7 +190,6 @@ func (s *saver) saveFile(file *os.File, size int64, old blob) (blob, error) {
 	}
 	s.mu.Lock()
 	err := s.start()
-	s.added += size
 	s.mu.Unlock()
 	if err != nil {
 		return blob{}, err
@@ -207,8 +206,14 @@ func (s *saver) saveFile(file *os.File, size int64, old blob) (blob, error) {
 	if err != nil {
 		return blob{}, err
 	}
+	s.mu.Lock()
+	s.added += size
+	s.mu.Unlock()
 	return b, s.keep(temp, b)
 }
+
+// ErrNoRoom means that one file is larger than all the free space.
+var ErrNoRoom = fmt.Errorf("%w for a file of its size", unix.ENOSPC)
 
 // copyContent shares blocks where the file system can. Elsewhere it refuses at
 // once what cannot fit, rather than fill the disk first.
@@ -219,7 +224,7 @@ func copyContent(to, from *os.File, size int64) error {
 		}
 		var disk unix.Statfs_t
 		if unix.Fstatfs(int(to.Fd()), &disk) == nil && disk.Blocks > 0 && uint64(size/disk.Bsize) > disk.Bavail {
-			return unix.ENOSPC
+			return ErrNoRoom
 		}
 	}
 	_, err := io.Copy(to, io.LimitReader(from, size))

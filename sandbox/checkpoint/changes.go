@@ -262,7 +262,7 @@ func (r *Run) Behind() (lines []string) {
 		shown = append(shown, fmt.Sprint("and ", more, " more"))
 	}
 	if len(shown) > 0 {
-		lines = append(lines, "left out changes to ignored or rebuildable files: "+strings.Join(shown, ", "))
+		lines = append(lines, "left out changes to oversized, ignored or rebuildable files: "+strings.Join(shown, ", "))
 	}
 	return lines
 }

@@ -49,6 +49,9 @@ func (c *Copy) Move(text string) string {
 
 type copier struct {
 	*Copy
+	halt *atomic.Bool
+	// unlock is the owner's write permission, if the folder in hand is read-only as a whole.
+	unlock uint32
 	hidden map[string]bool
 	crew   crew
 	files  atomic.Int64
@@ -60,11 +63,15 @@ type copier struct {
 // Make copies the folders as they are now, with their modes and times, less the
 // credentials in git's config. It returns the paths that Rewire may have to change.
 func (s *Store) Make(c *Copy) (wired []string, err error) {
-	cp := &copier{Copy: c, hidden: setOf(c.Hidden), crew: newCrew()}
+	cp := &copier{Copy: c, halt: &s.Halt, hidden: setOf(c.Hidden), crew: newCrew()}
 	defer s.watch("copying", &cp.files)()
 	for _, root := range outermost(c.Folders) {
 		if err := os.MkdirAll(c.Dir+path.Dir(root), 0o700); err != nil {
 			return nil, err
+		}
+		cp.unlock = 0
+		if info, err := os.Lstat(root); err == nil {
+			cp.unlock = 0o200 &^ uint32(info.Mode())
 		}
 		from, err1 := openFolder(path.Dir(root))
 		to, err2 := openFolder(c.Dir + path.Dir(root))
@@ -90,6 +97,9 @@ type passage struct {
 }
 
 func (cp *copier) visit(in passage, name string) {
+	if cp.halt.Load() {
+		cp.failed.CompareAndSwap(nil, &errHalted)
+	}
 	if cp.hidden[name] || in.git && path.Ext(name) == ".lock" || cp.failed.Load() != nil {
 		return
 	}
@@ -159,7 +169,7 @@ func (cp *copier) folder(in passage, name string, mode uint32) error {
 		}
 	}
 	group.Wait()
-	return unix.Fchmod(to, mode&^unix.S_IFMT)
+	return unix.Fchmod(to, mode&^unix.S_IFMT|cp.unlock)
 }
 
 func (cp *copier) file(in passage, name string) error {
@@ -190,7 +200,7 @@ func (cp *copier) file(in passage, name string) error {
 		strings.HasSuffix(dir, "/site-packages/") || strings.HasSuffix(dir, "/node_modules/.bin/") {
 		cp.note(name)
 	}
-	return errors.Join(err, unix.Fchmod(int(to.Fd()), status.Mode&0o777), to.Close())
+	return errors.Join(err, unix.Fchmod(int(to.Fd()), status.Mode&0o777|cp.unlock), to.Close())
 }
 
 // Rewire makes the links and installed scripts that Make returned lead into the

@@ -104,6 +104,9 @@ func (sc *scan) describe(name string, status *unix.Stat_t) entry {
 // visit returns the entry for one name, or none if it is gone or of a kind
 // that cannot be restored.
 func (sc *scan) visit(in place, name string, old entry) entry {
+	if sc.store.Halt.Load() {
+		sc.failed.CompareAndSwap(nil, &errHalted)
+	}
 	if sc.failed.Load() != nil {
 		return entry{}
 	}
@@ -118,6 +121,9 @@ func (sc *scan) visit(in place, name string, old entry) entry {
 		return e
 	case errors.Is(err, unix.EACCES) && e.exists():
 		e.out = unreadable
+		return e
+	case errors.Is(err, ErrNoRoom) && sc.follow:
+		e.out = noRoom // or one file could keep the rest of a run from being undone
 		return e
 	case !replaced(err) && !errors.Is(err, unix.EACCES):
 		failure := fmt.Errorf("save %q: %w", path.Join(in.path, name), err)

@@ -47,6 +47,8 @@ type Store struct {
 	Dir string
 	// Progress, if set, is called every second of a long job, and at its end.
 	Progress func(job string, files int64, done bool)
+	// Halt, while it is set, makes a checkpoint or a copy fail at its next file.
+	Halt atomic.Bool
 
 	mu    sync.Mutex
 	packs map[uint64]*os.File
@@ -141,6 +143,8 @@ type Run struct {
 
 // ErrNone means that a run has no checkpoint, or no longer has one.
 var ErrNone = errors.New("no checkpoint")
+
+var errHalted = errors.New("halted")
 
 func (s *Store) runPath(id string) string { return filepath.Join(s.Dir, "runs", id) }
 

@@ -39,10 +39,11 @@ const (
 	large
 	unreadable
 	tooDeep
+	noRoom
 )
 
 func (r reason) String() string {
-	return [...]string{"kept", "rebuildable", "ignored and large", "unreadable", "nested too deep"}[r]
+	return [...]string{"kept", "rebuildable", "ignored and large", "unreadable", "nested too deep", "too large for the disk"}[r]
 }
 
 func (e entry) exists() bool { return e.mode != 0 }
@@ -128,7 +129,7 @@ func decode(data []byte) (listing, error) {
 			stamp: stamp{n[5], int64(n[6]), int64(n[7])}, racy: n[8] != 0, out: reason(n[9]),
 			data: blob{pack: n[10], offset: int64(n[11]), size: int64(n[12])},
 		}
-		if data = data[copy(e.data.sum[:], data):]; n[0] == 0 || n[0] > uint64(len(data)) || e.out > tooDeep {
+		if data = data[copy(e.data.sum[:], data):]; n[0] == 0 || n[0] > uint64(len(data)) || e.out > noRoom {
 			return nil, errDamaged
 		}
 		e.name, data = names[len(names)-len(data):][:n[0]], data[n[0]:]

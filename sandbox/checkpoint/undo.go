@@ -80,6 +80,8 @@ type undo struct {
 // dropped, rather than made a conflict, if the path has changed again.
 func (u *undo) takeBack(c change, minor bool) {
 	switch {
+	case c.to.out == noRoom && c.from.out == kept && !u.at(u.now, c.path).exists():
+		u.put(c.path, c.from)
 	case c.leftOut() != kept:
 		if !u.at(u.now, c.path).same(c.from) {
 			u.Left = append(u.Left, Note{c.path, "not in the checkpoint: " + c.leftOut().String()})
