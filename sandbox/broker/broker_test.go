@@ -78,6 +78,19 @@ func TestCalls(t *testing.T) {
 	}
 }
 
+func TestAnotherUsersSocketMakesNoHelper(t *testing.T) {
+	if os.Geteuid() != 0 {
+		return // only root can give a file away
+	}
+	dir := serve(t)
+	if err := os.Chown(Socket(dir), 1, 1); err != nil {
+		t.Fatal(err)
+	}
+	if out, err := exec.Command(filepath.Join(dir, "show"), "-test.list=^TestCalls$").Output(); string(out) != "TestCalls\n" {
+		t.Fatalf("the program's own main did not run: %q, %v", out, err)
+	}
+}
+
 func TestHelperDiesOfTheSignal(t *testing.T) {
 	cmd := exec.Command(filepath.Join(serve(t), "wait"))
 	stdout, _ := cmd.StdoutPipe()

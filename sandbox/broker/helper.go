@@ -30,7 +30,8 @@ func Helper() (Link, bool) {
 			path := unix.BytePtrToString(*(**byte)(unsafe.Pointer(&vector[i][1])))
 			link := Link{filepath.Dir(path), filepath.Base(path)}
 			var stat unix.Stat_t
-			return link, unix.Lstat(Socket(link.Dir), &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFSOCK
+			// In a folder such as /tmp, another user could put a socket beside Paddock itself.
+			return link, unix.Lstat(Socket(link.Dir), &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFSOCK && int(stat.Uid) == unix.Geteuid()
 		}
 	}
 	return Link{}, false
