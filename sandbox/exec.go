@@ -14,7 +14,7 @@ import (
 // gateExecs has every exec of every cell checked against the rules.
 func (r *run) gateExecs() error {
 	g, err := gate.New(r.planInside(), gate.Run{
-		Record: r.record.Add,
+		Record: r.record.Add, Notice: r.notice,
 		Ask: func(ctx context.Context, request ask.Request) error {
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
@@ -32,7 +32,9 @@ func (r *run) gateExecs() error {
 	r.everyCell(func(c *cell) error {
 		box := gate.Sandbox{Init: c.box.Pid}
 		if c == r.main {
-			box.Advise = r.bypassed
+			box.Divert = r.throughHelper
+		} else if r.walls == policy.Landlock {
+			box.Secret = func(arg string) bool { return r.secrets.redact(arg) != arg }
 		}
 		c.trap(g.Handler(box), gate.Calls()...)
 		return nil

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -198,23 +197,26 @@ func (r *run) serveUse(ctx context.Context, call *broker.Call) (int, error) {
 	return r.runGranted(ctx, call, use)
 }
 
-// bypassed returns a line for a caller that runs a granted program by its path,
-// and so passes the helper by. For any other command it returns "".
-func (r *run) bypassed(argv []string, dir func() string) string {
-	if len(argv) == 0 || !strings.Contains(argv[0], "/") || !r.secrets.programs[filepath.Base(argv[0])] {
-		return ""
+// throughHelper returns the helper's command for a granted program that is called
+// by its path, as from a login shell. For any other call it returns nil.
+func (r *run) throughHelper(program string, args []string, dir func() string) []string {
+	if !r.secrets.programs[filepath.Base(program)] {
+		return nil
 	}
-	secrets, _ := r.listSecrets() // with none there is nothing to say
-	var names []string
-	for _, secret := range vault.Match(secrets, argv, dir(), r.findProgram).Secrets {
-		names = append(names, secret.Name)
+	if !filepath.IsAbs(program) { // in another folder, "./deploy.sh" is another script
+		program = filepath.Join(dir(), program)
 	}
-	if names == nil {
-		return ""
+	argv := append([]string{program}, args...)
+	secrets, _ := r.listSecrets() // with none there is nothing to give
+	use := vault.Match(secrets, argv, dir(), r.findProgram)
+	if use.Secrets == nil {
+		return nil
 	}
-	// The line does not reach every caller.
-	r.notice(fmt.Sprintf("%s was called by its path, and so ran without its secrets; for them, run: paddock use %s -- %s", text.Quote(filepath.Base(argv[0])), strings.Join(names, " "), text.Clip(text.Quote(argv[0]), 200)))
-	return fmt.Sprintf("paddock: called by its path, this runs without its secrets; for them, run: paddock use %s -- %s", strings.Join(names, " "), text.Clip(text.Command(argv), 200))
+	command := []string{r.helperPath(broker.Self), "use"}
+	for _, secret := range use.Secrets {
+		command = append(command, secret.Name)
+	}
+	return slices.Concat(command, []string{"--"}, argv)
 }
 
 // withhold says that argv runs without a secret that was asked for.

@@ -53,12 +53,19 @@ func respell(pattern rule.Pattern, pin Pin, argv []string, dir string, find func
 		spelled[pin.Word] = words[pin.Word]
 	}
 	if typed := spelled[0]; typed != filepath.Base(program) && filepath.Clean(typed) != filepath.Clean(program) {
-		if typed = absolute(dir, typed); !strings.Contains(argv[0], "/") || typed != Expand(program) && typed != find(program) {
+		if typed = absolute(dir, typed); !strings.Contains(argv[0], "/") || typed != Expand(program) && !sameProgram(typed, find(program)) {
 			return nil
 		}
 	}
 	spelled[0] = program
 	return spelled
+}
+
+// sameProgram reports whether two paths are one name of one file, as /bin/gh and /usr/bin/gh often are.
+func sameProgram(a, b string) bool {
+	first, _ := os.Stat(a)
+	second, _ := os.Stat(b)
+	return a == b || filepath.Base(a) == filepath.Base(b) && os.SameFile(first, second)
 }
 
 func absolute(dir, path string) string {

@@ -120,11 +120,6 @@ func (c *vaultCall) put(entries ...vault.Entry) error {
 			say("pinned " + text.Quote(pin.Path) + " as it is now")
 		}
 	}
-	for _, program := range first.Programs() {
-		if strings.Contains(program, "/") {
-			say(fmt.Sprintf("hint: in a run, call it as %s, or with: paddock use %s -- %s", text.Quote(filepath.Base(program)), first.Name, text.Escape(program)))
-		}
-	}
 	if len(first.For) == 0 && first.Real() {
 		say(fmt.Sprintf("hint: name who does with: paddock vault grant %s --for 'COMMAND *'", first.Reference()))
 	}

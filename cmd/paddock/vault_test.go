@@ -277,7 +277,7 @@ func BenchmarkGrantedCommand(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			var added, bubblewrap float64
 			for b.Loop() {
-				added += median("uname", "paddock") - median(lookPath("uname"), "paddock")
+				added += median("uname", "paddock") - median("arch", "paddock")
 				bubblewrap += median("bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev --tmpfs /tmp true")
 			}
 			b.ReportMetric(added/bubblewrap, "bwraps")

@@ -24,32 +24,47 @@ const (
 // with its own rights. None of its memory is changed. A caller that is being
 // debugged already gets the errno alone.
 func dictate(r *notify.Request, line []byte) {
+	var page int
+	var err error
+	if !steer(r, func() { page, err = handOver(r, line) }, func(t *tracee) {
+		if err == nil {
+			t.write(uint64(page), uint64(len(line)))
+		}
+	}) {
+		r.Fail(unix.EPERM)
+	}
+}
+
+// steer runs prepare, fails the exec, and runs act with the caller stopped and its
+// signals blocked. The caller goes on from t.saved. If it cannot be traced, steer
+// does none of this and returns false.
+func steer(r *notify.Request, prepare func(), act func(t *tracee)) bool {
 	runtime.LockOSThread() // a tracee obeys one thread
 	defer runtime.UnlockOSThread()
 	t := tracee{pid: r.Pid}
 	if !r.Valid() || t.ptrace(unix.PTRACE_SEIZE, 0, unix.PTRACE_O_TRACESYSGOOD) != nil {
-		r.Fail(unix.EPERM)
-		return
+		return false
 	}
-	page, err := handOver(r, line)
+	prepare()
 	_ = t.ptrace(unix.PTRACE_INTERRUPT, 0, 0) // fails only if it was killed, which wait reports
 	r.Fail(unix.EPERM)
 	if !t.wait() {
-		return
+		return true
 	}
 	var signal uintptr
 	var mask, all uint64 = 0, ^uint64(0)
 	if t.status>>16 == 0 { // a signal came first, and must still be delivered
 		signal = uintptr(t.status.StopSignal())
-	} else if err == nil && t.registers(unix.PTRACE_GETREGSET, &t.saved) == nil && t.mask(unix.PTRACE_GETSIGMASK, &mask) == nil {
+	} else if t.registers(unix.PTRACE_GETREGSET, &t.saved) == nil && t.mask(unix.PTRACE_GETSIGMASK, &mask) == nil {
 		_ = t.mask(unix.PTRACE_SETSIGMASK, &all)
-		t.write(uint64(page), uint64(len(line)))
+		act(&t)
 		_ = t.registers(unix.PTRACE_SETREGSET, &t.saved)
 		_ = t.mask(unix.PTRACE_SETSIGMASK, &mask)
 	}
 	if t.ptrace(unix.PTRACE_DETACH, 0, signal) != nil {
 		t.wait() // it was killed, and its parent hears of that only after its tracer
 	}
+	return true
 }
 
 // handOver gives the caller a file that holds the page, and returns its number there.

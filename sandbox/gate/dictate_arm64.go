@@ -9,3 +9,7 @@ func prepareCall(regs *unix.PtraceRegs, number uint64, args [6]uint64) {
 }
 
 func callResult(regs *unix.PtraceRegs) int64 { return int64(regs.Regs[0]) }
+
+func setResult(regs *unix.PtraceRegs, result int64) { regs.Regs[0] = uint64(result) }
+
+func stackPointer(regs *unix.PtraceRegs) uint64 { return regs.Sp }

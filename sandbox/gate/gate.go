@@ -32,6 +32,8 @@ import (
 // Run is what the gate needs of the run that it serves.
 type Run struct {
 	Record func(record.Event)
+	// Notice keeps a line for the end of the run.
+	Notice func(string)
 	// Ask waits for a person's answer, and returns nil for yes.
 	Ask func(context.Context, ask.Request) error
 	// Relays reports whether program only hands its command to another sandbox,
@@ -49,6 +51,8 @@ type Gate struct {
 
 	mu     sync.Mutex
 	recent []answer
+	// redoing has the callers whose next exec is the gate's own.
+	redoing sync.Map
 }
 
 // answer is what one process was told about one command. Its further execs of
@@ -85,14 +89,22 @@ func Calls() []seccomp.Rule {
 type Sandbox struct {
 	// Init returns the process at which ancestry ends.
 	Init func() int
-	// Advise, if set, may return a line for the caller of an allowed command.
-	Advise func(argv []string, dir func() string) string
+	// Divert, if set, may return a command to run in place of one that is not denied.
+	// Its first word is a path.
+	Divert func(program string, args []string, dir func() string) []string
+	// Secret, if set, keeps the arguments of every command from other sandboxes.
+	// It reports whether an argument is known to hold a secret.
+	Secret func(arg string) bool
 }
 
 // Handler serves the execs of one sandbox.
 func (g *Gate) Handler(box Sandbox) notify.Handler {
 	var memory memory
 	return func(r *notify.Request) {
+		if _, own := g.redoing.Load(r.Pid); own {
+			r.Continue()
+			return
+		}
 		memory.reset(r.Pid)
 		g.serve(r, &memory, box)
 	}
@@ -146,23 +158,36 @@ func (g *Gate) serve(r *notify.Request, memory *memory, box Sandbox) {
 		event.Rule, event.Source = verdict.Rule.Text, verdict.Rule.Source
 	}
 	dir, relays := func() string { return w.Resolve(".") }, g.run.Relays(program)
-	if verdict.Action == rule.Deny || verdict.Action == rule.Ask && !relays {
-		event.Dir = dir()
-		go g.hold(r, event, verdict)
-		return
+	allow := r.Continue
+	if box.Secret != nil && len(argv) > 1 {
+		allow = func() { go g.conceal(r, argv, box.Secret) }
 	}
-	event.Verdict = record.Allow
-	g.run.Record(event)
-	if box.Advise != nil && !relays {
-		if advice := box.Advise(argv, dir); advice != "" {
+	decide := func() {
+		if verdict.Action == rule.Deny || verdict.Action == rule.Ask && !relays {
+			event.Dir = dir()
+			go g.hold(r, event, verdict, allow)
+			return
+		}
+		event.Verdict = record.Allow
+		g.run.Record(event)
+		allow()
+	}
+	if box.Divert != nil && !relays && verdict.Action != rule.Deny && r.Call == unix.SYS_EXECVE {
+		if command := box.Divert(program, argv[1:], dir); command != nil {
 			go func() {
-				tell(r, strings.TrimPrefix(advice, "paddock: "))
-				r.Continue()
+				if !g.divert(r, command) {
+					line := "a granted command ran without its secrets, since its caller cannot be traced; for them, run: " +
+						shown(append([]string{path.Base(command[0])}, command[1:]...))
+					if !tell(r, line) {
+						g.run.Notice(line)
+					}
+					decide()
+				}
 			}()
 			return
 		}
 	}
-	r.Continue()
+	decide()
 }
 
 func runnable(stat *unix.Stat_t) bool {
@@ -189,7 +214,7 @@ func (g *Gate) unreadable(r *notify.Request, program string, err error) {
 }
 
 // hold refuses one exec, or keeps it until it is answered. All others go on.
-func (g *Gate) hold(r *notify.Request, event record.Event, verdict rule.Verdict) {
+func (g *Gate) hold(r *notify.Request, event record.Event, verdict rule.Verdict, allow func()) {
 	this := answer{process: processID(r.Pid), command: sha256.Sum256([]byte(strings.Join(verdict.Argv, "\x00")))}
 	switch before, repeated := g.recall(this); {
 	case repeated && !before.allowed:
@@ -198,7 +223,7 @@ func (g *Gate) hold(r *notify.Request, event record.Event, verdict rule.Verdict)
 	case repeated && verdict.Action == rule.Ask:
 		event.Verdict = record.Allow
 		g.run.Record(event)
-		r.Continue()
+		allow()
 		return
 	}
 	var why string
@@ -212,7 +237,7 @@ func (g *Gate) hold(r *notify.Request, event record.Event, verdict rule.Verdict)
 	this.allowed = why == ""
 	g.remember(this)
 	if this.allowed {
-		r.Continue()
+		allow()
 	} else {
 		refuse(r, shown(event.Argv)+" "+why)
 	}
