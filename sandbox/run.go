@@ -17,8 +17,6 @@ import (
 	"sync"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"paddock/policy"
 	"paddock/sandbox/ask"
 	"paddock/sandbox/broker"
@@ -182,9 +180,6 @@ func (r *run) setUp() error {
 func (r *run) begin() (err error) {
 	if len(r.plan.Command) == 0 {
 		return &policy.Refusal{Err: errors.New("no command to run"), Hint: "try: paddock opencode --auto"}
-	}
-	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
-		return os.NewSyscallError("prctl", err)
 	}
 	if err := r.plan.Prepare(); err != nil {
 		return err

@@ -1,11 +1,13 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -31,22 +33,91 @@ func (r *run) makeScratch() error {
 		return err
 	}
 	sweepScratch(parent)
-	if r.scratch, err = os.MkdirTemp(parent, ""); err != nil {
-		return err
+	// Making and removing folders is a tenth of a short run. So one run at a time
+	// uses a set that is kept, empty. A killed run's is not used again, since its
+	// processes may be dying still.
+	r.scratch = filepath.Join(parent, keptScratch)
+	lock, err := lockFolder(r.scratch)
+	if err == nil && os.Rename(filepath.Join(r.scratch, "unused"), r.sharedDir()) != nil {
+		err = errors.Join(removeAll(r.scratch), lock.Close(), fs.ErrNotExist)
 	}
-	lock, err := os.Open(r.scratch)
+	if err != nil {
+		if r.scratch, lock, err = newScratch(parent); err != nil {
+			return err
+		}
+	}
+	r.main.tmp = filepath.Join(r.scratch, "tmp")
+	r.atEnd(func() error {
+		defer lock.Close()
+		if r.keepScratch() != nil {
+			return removeAll(r.scratch)
+		}
+		return nil
+	})
+	return nil
+}
+
+const keptScratch = "kept"
+
+func newScratch(parent string) (dir string, lock *os.File, err error) {
+	dir = filepath.Join(parent, keptScratch)
+	if os.Mkdir(dir, 0o700) == nil {
+		lock, err = lockFolder(dir)
+	}
+	if lock == nil {
+		if dir, err = os.MkdirTemp(parent, ""); err == nil {
+			lock, err = lockFolder(dir)
+		}
+	}
+	if err != nil {
+		return "", nil, err
+	}
+	return dir, lock, errors.Join(os.MkdirAll(filepath.Join(dir, "tmp"), 0o700), os.MkdirAll(filepath.Join(dir, "shared", helperFolder), 0o700))
+}
+
+// lockFolder fails if another run has the folder, or has just removed it.
+func lockFolder(path string) (*os.File, error) {
+	lock, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	var held, named syscall.Stat_t
+	fd := int(lock.Fd())
+	if err := cmp.Or(syscall.Flock(fd, syscall.LOCK_EX|syscall.LOCK_NB), syscall.Fstat(fd, &held), syscall.Lstat(path, &named)); err != nil || held.Ino != named.Ino {
+		return nil, errors.Join(cmp.Or(err, fs.ErrNotExist), lock.Close())
+	}
+	return lock, nil
+}
+
+// keepScratch empties the kept set of folders for the next run.
+func (r *run) keepScratch() error {
+	if filepath.Base(r.scratch) != keptScratch {
+		return fs.ErrInvalid
+	}
+	err := os.Chmod(filepath.Join(r.scratch, "tmp"), 0o700)
+	folders := []string{".", "tmp", "shared", "shared/" + helperFolder}
+	for _, folder := range folders {
+		entries, unread := os.ReadDir(filepath.Join(r.scratch, folder))
+		err = errors.Join(err, unread)
+		for _, entry := range entries {
+			if name := filepath.Join(folder, entry.Name()); !slices.Contains(folders, name) {
+				err = errors.Join(err, removeAll(filepath.Join(r.scratch, name)))
+			}
+		}
+	}
 	if err != nil {
 		return err
 	}
-	r.atEnd(func() error { return errors.Join(removeAll(r.scratch), lock.Close()) })
-	r.main.tmp = filepath.Join(r.scratch, "tmp")
-	return errors.Join(syscall.Flock(int(lock.Fd()), syscall.LOCK_EX), os.Mkdir(r.main.tmp, 0o700), os.Mkdir(r.sharedDir(), 0o700))
+	return os.Rename(r.sharedDir(), filepath.Join(r.scratch, "unused"))
 }
 
 // sweepScratch removes what killed runs left. A new folder may not be locked yet.
 func sweepScratch(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
+		if entry.Name() == keptScratch {
+			continue
+		}
 		path := filepath.Join(parent, entry.Name())
 		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > time.Minute && !store.Held(path) {
 			_ = removeAll(path) // the next run tries again

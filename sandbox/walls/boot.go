@@ -3,9 +3,9 @@ package walls
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -15,74 +15,90 @@ import (
 // InitName is the name under which the program runs as init.
 const InitName = "paddock-init"
 
-// What init is told to build.
-const (
-	roleFirst    = "namespaces"
-	roleSibling  = "sibling"
-	roleLandlock = "landlock"
-)
-
 const (
 	sharedNamespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNET
 	ownNamespaces    = unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
 )
 
-// boot starts init with socket as its end of the wire, and returns its pid. With
-// first set, init joins that box's user and network namespaces.
-func boot(kind policy.Walls, first *Box, socket int) (pid int, err error) {
+// dumpability is held while a child, which shares that setting, needs it on.
+var dumpability sync.Mutex
+
+// boot starts init with socket as its end of the wire. With first set, init joins
+// that box's user and network namespaces.
+//
+// Each step that a machine may refuse comes before the exec. So the caller learns
+// which walls stand, and gets its first sockets, while Go is still starting there.
+func (b *Box) boot(first *Box, socket int) (err error) {
 	var s script
-	var flags uintptr
-	role := roleLandlock
+	var namespaces uintptr
+	var user, network *int
+	var used []*int
 	switch {
-	case kind == policy.Landlock:
+	case b.kind == policy.Landlock && LandlockABI() == 0:
+		return errors.New("this kernel has no usable Landlock")
+	case b.kind == policy.Landlock:
 	case first == nil:
-		role, flags = roleFirst, sharedNamespaces|ownNamespaces
-		// The maps of a process that is not dumpable belong to root.
-		s.do("become dumpable", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
-		s.writeFile("map the user", "/proc/self/uid_map", fmt.Sprintf("%[1]d %[1]d 1", os.Geteuid()))
-		s.writeFile("map the group", "/proc/self/setgroups", "deny")
-		s.writeFile("map the group", "/proc/self/gid_map", fmt.Sprintf("%[1]d %[1]d 1", os.Getegid()))
-		keepCapabilities(&s)
+		namespaces = sharedNamespaces | ownNamespaces
+		used = mapUser(&s)
+		user, network = s.open("hold the namespaces", "/proc/self/ns/user", unix.O_RDONLY), s.open("hold the namespaces", "/proc/self/ns/net", unix.O_RDONLY)
+		b.spare = raiseNetwork(&s)
 	default:
-		role = roleSibling
+		namespaces = ownNamespaces
 		s.do("join the run's user namespace", unix.SYS_SETNS, first.user.Fd(), unix.CLONE_NEWUSER)
 		s.do("join the run's network", unix.SYS_SETNS, first.network.Fd(), unix.CLONE_NEWNET)
-		s.do("create namespaces", unix.SYS_CLONE, ownNamespaces|unix.CLONE_PARENT|uintptr(unix.SIGCHLD)).handOver = true
+		s.joining, s.steps = s.steps, nil
+	}
+	self := "/proc/self/exe"
+	if namespaces != 0 {
+		enterRoot(&s)
 		keepCapabilities(&s)
 	}
-	s.do("close descriptors", unix.SYS_CLOSE_RANGE, 3, lastDescriptor, unix.CLOSE_RANGE_CLOEXEC)
+	root := s.open("hold the root", "/", unix.O_PATH)
+	if namespaces != 0 {
+		// A program that is linked dynamically needs the host's files once more.
+		s.do("start init", unix.SYS_CHROOT, s.text(hostRoot))
+		self = "." + self
+	}
+	s.ownDescriptors()
 	s.do("pass the socket", unix.SYS_FCNTL, uintptr(socket), unix.F_SETFD, 0)
 	s.restoreFileLimit()
 	s.restoreSignals()
-	s.do("start init", unix.SYS_EXECVE, s.text("/proc/self/exe"), s.list([]string{InitName, role, strconv.Itoa(socket)}), s.list(nil))
+	s.do("start init", unix.SYS_EXECVE, s.text(self), s.list([]string{InitName, string(b.kind), strconv.Itoa(socket)}),
+		s.list([]string{"GOMAXPROCS=2", "GODEBUG=containermaxprocs=0,updatemaxprocs=0"}))
 
-	c, err := s.fork(flags)
-	if err != nil && flags != 0 {
-		return 0, fmt.Errorf("create a user namespace: %w", err)
-	} else if err != nil {
-		return 0, fmt.Errorf("start init: %w", err)
+	dumpability.Lock()
+	defer dumpability.Unlock()
+	b.pid, err = s.run(namespaces)
+	b.root, b.user, b.network = adopt(root), adopt(user), adopt(network)
+	for _, fd := range used {
+		adopt(fd).Close()
 	}
-	defer c.close()
-	for pid = c.pid; ; {
-		next, failure := c.next()
-		switch {
-		case errors.Is(failure, io.EOF):
-			return pid, err
-		case failure != nil:
-			err = failure
-		default: // the child that joined has handed over to init
-			reap(pid)
-			pid = next
-		}
-	}
+	return errors.Join(err, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
 }
 
-const lastDescriptor = uintptr(^uint32(0))
+// adopt returns a descriptor that a script opened as a file, or nil.
+func adopt(fd *int) *os.File {
+	if fd == nil {
+		return nil
+	}
+	return os.NewFile(uintptr(*fd), "sandbox")
+}
+
+// mapUser gives the user their own ids in the namespace.
+func mapUser(s *script) []*int {
+	// The maps of a process that is not dumpable belong to root.
+	s.do("map the user", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
+	return []*int{
+		s.writeFile("map the user", "/proc/self/uid_map", fmt.Sprintf("%[1]d %[1]d 1", os.Geteuid())),
+		s.writeFile("map the group", "/proc/self/setgroups", "deny"),
+		s.writeFile("map the group", "/proc/self/gid_map", fmt.Sprintf("%[1]d %[1]d 1", os.Getegid())),
+	}
+}
 
 // keepCapabilities carries what init needs over its exec. Unless its user is
 // root, only ambient capabilities survive one.
 func keepCapabilities(s *script) {
-	needed := []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER}
+	needed := []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SYS_CHROOT, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER}
 	var set uint32
 	for _, capability := range needed {
 		set |= 1 << capability
@@ -97,12 +113,4 @@ func setCapabilities(s *script, what string, set uint32) {
 	s.do(what, unix.SYS_CAPSET,
 		pointer(s, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}),
 		pointer(s, &[2]unix.CapUserData{{Effective: set, Permitted: set, Inheritable: set}}))
-}
-
-func reap(pid int) {
-	for {
-		if _, err := unix.Wait4(pid, nil, 0, nil); !errors.Is(err, unix.EINTR) {
-			return
-		}
-	}
 }

@@ -35,6 +35,7 @@ type Box struct {
 	wire    wire
 	calling sync.Mutex
 	closed  bool
+	spare   spareSockets
 	replies chan *message
 	stops   chan syscall.Signal
 
@@ -46,7 +47,7 @@ type Box struct {
 }
 
 // New starts init, and returns at once. Init builds all that needs no Spec while
-// the caller works one out.
+// the caller works one out. The calling process becomes not dumpable.
 func New(kind policy.Walls) *Box { return newBox(kind, nil) }
 
 // Sibling starts a box that shares b's network, and that b's tree cannot look
@@ -79,19 +80,8 @@ func (b *Box) connect(first *Box) error {
 		return err
 	}
 	b.wire.file = os.NewFile(uintptr(pair[0]), "init")
-	b.pid, err = boot(b.kind, first, pair[1])
-	unix.Close(pair[1])
-	if err != nil {
-		return err
-	}
-	reply, err := b.wire.receive()
-	if err != nil {
-		return fmt.Errorf("init died as it started: %w", err)
-	}
-	for i, file := range []**os.File{&b.root, &b.user, &b.network}[:len(reply.files)] {
-		*file = os.NewFile(uintptr(reply.files[i]), "sandbox")
-	}
-	return reply.err()
+	defer unix.Close(pair[1])
+	return b.boot(first, pair[1])
 }
 
 // listen takes init's messages until the tree is gone.
@@ -234,7 +224,12 @@ func (b *Box) Close() {
 	}
 	b.calling.Lock()
 	defer b.calling.Unlock()
-	b.closed = true
+	for _, sockets := range b.spare {
+		for _, fd := range sockets {
+			adopt(fd).Close()
+		}
+	}
+	b.closed, b.spare = true, nil
 	for _, file := range []*os.File{b.root, b.user, b.network, b.wire.file} {
 		file.Close()
 	}

@@ -1,9 +1,9 @@
 package walls
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,13 +14,29 @@ import (
 	"paddock/sandbox/seccomp"
 )
 
+// child is the command's process.
+type child struct {
+	pid int
+	// execed delivers why the exec failed, or nil.
+	execed chan error
+}
+
 // startCommand forks the command and confines it. Only the child is confined, so
 // no thread of init is ever within the tree's reach.
 func startCommand(spec *Spec, stdio []int, ruleset *ruleset, namespaces bool) (command *child, listener int, err error) {
 	if len(spec.Argv) == 0 || len(stdio) != 3 {
 		return nil, -1, errors.New("no command to run")
 	}
+	var pipe [2]int
+	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
+		return nil, -1, err
+	}
+	announcements := os.NewFile(uintptr(pipe[0]), "pipe")
+	defer announcements.Close()
+	command = &child{execed: make(chan error, 1)}
+
 	var s script
+	s.do("find the pid", unix.SYS_GETPID).into = &command.pid
 	s.restoreFileLimit()
 	s.do("die with init", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
 	if spec.Session != Shared {
@@ -44,8 +60,6 @@ func startCommand(spec *Spec, stdio []int, ruleset *ruleset, namespaces bool) (c
 	if ruleset.abi > 0 {
 		s.do("apply Landlock", unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset.fd))
 	}
-	// The gate must read this process. The filter would make this call do nothing.
-	s.do("become dumpable", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
 
 	// The child shares init's descriptors until the listener exists, since the
 	// filter may hold the sendmsg that would pass it on. A held call that the
@@ -53,8 +67,10 @@ func startCommand(spec *Spec, stdio []int, ruleset *ruleset, namespaces bool) (c
 	filter := seccomp.Compile(append(baseFilter(namespaces), spec.Filter...))
 	s.do("install the seccomp listener", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
 		unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV|unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW,
-		pointer(&s, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})).kept = true
-	s.do("close descriptors", unix.SYS_CLOSE_RANGE, 3, lastDescriptor, unix.CLOSE_RANGE_UNSHARE|unix.CLOSE_RANGE_CLOEXEC).announce = true
+		pointer(&s, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
+	made := s.descriptor()
+	s.ownDescriptors()
+	s.do("announce the listener", unix.SYS_WRITE, uintptr(pipe[1]), s.text("!"), 1)
 	for target, fd := range stdio {
 		s.do("pass on standard input and output", unix.SYS_DUP3, uintptr(fd), uintptr(target))
 	}
@@ -64,16 +80,17 @@ func startCommand(spec *Spec, stdio []int, ruleset *ruleset, namespaces bool) (c
 	// As execvp does, take a file in no known format for a shell script.
 	s.do("run the command", unix.SYS_EXECVE, s.text("/bin/sh"), s.list(append([]string{"sh", program}, spec.Argv[1:]...)), env)
 
-	if command, err = s.fork(unix.CLONE_FILES); err != nil {
-		return nil, -1, fmt.Errorf("start the command: %w", err)
+	go func() {
+		_, err := s.run(0)
+		unix.Close(pipe[1])
+		// Not before: the gate had to read the child, whose memory was init's.
+		_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+		command.execed <- err
+	}()
+	if _, err := announcements.Read(make([]byte, 1)); err != nil {
+		return nil, -1, cmp.Or(<-command.execed, err)
 	}
-	listener, err = command.next()
-	command.writer.Close()
-	if err != nil {
-		reap(command.pid)
-		command.close()
-	}
-	return command, listener, err
+	return command, *made, nil
 }
 
 // findProgram looks in the view. With no match it returns a path that does not exist.
@@ -98,8 +115,6 @@ func findProgram(spec *Spec) string {
 
 // execFailure returns why the command's exec failed, or 0. The command must have ended.
 func execFailure(command *child) (errno syscall.Errno) {
-	if _, err := command.next(); !errors.Is(err, io.EOF) {
-		errors.As(err, &errno)
-	}
+	errors.As(<-command.execed, &errno)
 	return errno
 }

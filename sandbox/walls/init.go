@@ -1,15 +1,14 @@
 package walls
 
 import (
-	"encoding/binary"
 	"errors"
-	"fmt"
-	"net/netip"
 	"os"
 	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/policy"
 )
 
 // A program that is started as init never reaches its own main.
@@ -23,7 +22,7 @@ func init() {
 	}
 	unix.CloseOnExec(socket)
 	p := &initProcess{wire: wire{file: os.NewFile(uintptr(socket), "supervisor")}}
-	p.serve(os.Args[1])
+	p.serve(policy.Walls(os.Args[1]))
 	os.Exit(0)
 }
 
@@ -36,12 +35,20 @@ type initProcess struct {
 }
 
 // serve returns when the supervisor has gone, however it went.
-func (p *initProcess) serve(role string) {
-	files, err := p.prepare(role)
-	p.reply(files, err)
-	for err == nil {
-		var m *message
-		if m, err = p.wire.receive(); err == nil {
+func (p *initProcess) serve(kind policy.Walls) {
+	var failure error
+	if kind == policy.Landlock {
+		failure = os.NewSyscallError("become the reaper", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+	} else {
+		p.view, failure = newView()
+	}
+	for {
+		m, err := p.wire.receive()
+		if err != nil {
+			break
+		} else if failure != nil {
+			p.reply(nil, failure)
+		} else {
 			p.handle(m)
 		}
 	}
@@ -49,35 +56,6 @@ func (p *initProcess) serve(role string) {
 		p.tree.kill()
 		select {} // the reaper exits once the last process is gone
 	}
-}
-
-// prepare does all that needs no Spec, and returns the root and the namespaces.
-func (p *initProcess) prepare(role string) (files []int, err error) {
-	if role == roleLandlock {
-		if LandlockABI() == 0 {
-			return nil, errors.New("this kernel has no usable Landlock")
-		}
-		if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
-			return nil, fmt.Errorf("become the reaper: %w", err)
-		}
-	} else if p.view, err = newView(); err != nil {
-		return nil, err
-	}
-	paths := []string{"/"}
-	if role == roleFirst {
-		if err := addAddress(netip.PrefixFrom(Spare().Addr().Next(), Spare().Bits())); err != nil {
-			return nil, fmt.Errorf("raise the loopback device: %w", err)
-		}
-		paths = append(paths, "/proc/self/ns/user", "/proc/self/ns/net")
-	}
-	for i, flags := range []int{unix.O_PATH, unix.O_RDONLY, unix.O_RDONLY}[:len(paths)] {
-		fd, err := unix.Open(paths[i], flags|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return nil, fmt.Errorf("open %q: %w", paths[i], err)
-		}
-		files = append(files, fd)
-	}
-	return files, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
 }
 
 func (p *initProcess) handle(m *message) {
@@ -96,8 +74,6 @@ func (p *initProcess) handle(m *message) {
 			p.reply([]int{fd}, nil)
 			return
 		}
-	case m.op == opAddress:
-		err = addAddress(netip.PrefixFrom(netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, uint32(m.number)))), 32))
 	case p.tree == nil:
 		err = errors.New("the command has not started")
 	case m.op == opCover && p.view != nil:

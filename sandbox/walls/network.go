@@ -2,7 +2,6 @@ package walls
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -27,30 +26,65 @@ type Network interface {
 // in the run expects to own. RFC 2544 sets them aside for tests.
 func Spare() netip.Prefix { return netip.PrefixFrom(netip.AddrFrom4([4]byte{198, 18, 0, 0}), 15) }
 
-// addAddress raises the loopback device, in init, and makes all of an IPv4 prefix local.
-func addAddress(prefix netip.Prefix) error {
-	alias := fmt.Sprintf("lo:%x", prefix.Addr().AsSlice())
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(socket)
-	set := func(device string, op uint, fill func(*unix.Ifreq) error) error {
+// addAddress adds steps that raise the loopback device, with socket, and make all
+// of an IPv4 prefix local.
+func addAddress(s *script, socket *int, prefix netip.Prefix) {
+	set := func(device string, op uintptr, fill func(*unix.Ifreq) error) {
 		request, err := unix.NewIfreq(device)
-		if err != nil {
-			return err
+		if err == nil {
+			err = fill(request)
 		}
-		return errors.Join(fill(request), unix.IoctlIfreq(socket, op, request))
+		s.err = errors.Join(s.err, err)
+		s.do("raise the loopback device", unix.SYS_IOCTL, 0, op, pointer(s, request)).first = socket
 	}
-	return errors.Join(
-		set("lo", unix.SIOCSIFFLAGS, func(r *unix.Ifreq) error { r.SetUint16(unix.IFF_UP); return nil }),
-		set(alias, unix.SIOCSIFADDR, func(r *unix.Ifreq) error { return r.SetInet4Addr(prefix.Addr().AsSlice()) }),
-		set(alias, unix.SIOCSIFNETMASK, func(r *unix.Ifreq) error { return r.SetInet4Addr(net.CIDRMask(prefix.Bits(), 32)) }),
-	)
+	alias := fmt.Sprintf("lo:%x", prefix.Addr().AsSlice())
+	set("lo", unix.SIOCSIFFLAGS, func(r *unix.Ifreq) error { r.SetUint16(unix.IFF_UP); return nil })
+	set(alias, unix.SIOCSIFADDR, func(r *unix.Ifreq) error { return r.SetInet4Addr(prefix.Addr().AsSlice()) })
+	set(alias, unix.SIOCSIFNETMASK, func(r *unix.Ifreq) error { return r.SetInet4Addr(net.CIDRMask(prefix.Bits(), 32)) })
+}
+
+// spareSockets are IPv4 sockets in the run's network, by type.
+type spareSockets map[int][]*int
+
+// raiseNetwork adds steps that raise the loopback device, and make the sockets
+// that a run needs before init could answer.
+func raiseNetwork(s *script) spareSockets {
+	spare := spareSockets{}
+	for _, kind := range []int{unix.SOCK_DGRAM, unix.SOCK_STREAM, unix.SOCK_STREAM, unix.SOCK_STREAM, unix.SOCK_STREAM} {
+		s.do("create a socket", unix.SYS_SOCKET, unix.AF_INET, uintptr(kind)|unix.SOCK_CLOEXEC)
+		spare[kind] = append(spare[kind], s.descriptor())
+	}
+	addAddress(s, spare[unix.SOCK_DGRAM][0], netip.PrefixFrom(Spare().Addr().Next(), Spare().Bits()))
+	return spare
+}
+
+// makeLocal gives the run's loopback device an IPv4 address. The supervisor owns
+// the namespace, so any socket in it will serve.
+func makeLocal(socket int, addr netip.Addr) error {
+	var s script
+	addAddress(&s, &socket, netip.PrefixFrom(addr, 32))
+	if s.err == nil && !walk(s.steps) {
+		return s.failure()
+	}
+	return s.err
+}
+
+func (b *Box) takeSpare(kind int) (fd int, ok bool) {
+	b.calling.Lock()
+	defer b.calling.Unlock()
+	if ok = len(b.spare[kind]) > 0; ok {
+		fd, b.spare[kind] = *b.spare[kind][0], b.spare[kind][1:]
+	}
+	return fd, ok
 }
 
 // Socket has init make a socket, which stays in the run's network wherever it is used.
 func (b *Box) Socket(family, kind, protocol int) (int, error) {
+	if b.Ready() == nil && family == unix.AF_INET && protocol == 0 {
+		if fd, ok := b.takeSpare(kind); ok {
+			return fd, nil
+		}
+	}
 	reply, err := b.call(&message{op: opSocket, number: protocol<<40 | family<<32 | kind})
 	if err != nil {
 		return -1, err
@@ -77,7 +111,7 @@ func (b *Box) bound(kind int, addr netip.AddrPort) (*os.File, error) {
 		return nil, fmt.Errorf("listen on %s in the run: %w", addr, err)
 	}
 	if err = unix.Bind(fd, target); errors.Is(err, unix.EADDRNOTAVAIL) && addr.Addr().Is4() {
-		if err = b.tell(&message{op: opAddress, number: int(binary.BigEndian.Uint32(addr.Addr().AsSlice()))}); err == nil {
+		if err = makeLocal(fd, addr.Addr()); err == nil {
 			err = unix.Bind(fd, target)
 		}
 	}

@@ -30,42 +30,40 @@ type view struct {
 	masks  map[string]string // the source of each mask, by its content
 }
 
-// newView enters an empty root that has /proc and /dev. These are the steps that
-// AppArmor or a container refuses, so they come before a Spec is needed.
-func newView() (*view, error) {
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return nil, fmt.Errorf("make mounts private: %w", err)
-	}
+// enterRoot adds the steps into an empty root that has /proc and /dev/pts.
+func enterRoot(s *script) {
+	s.do("make mounts private", unix.SYS_MOUNT, 0, s.text("/"), 0, unix.MS_REC|unix.MS_PRIVATE)
 	// Any folder will do for a start: pivot_root takes the mount off it again.
-	if err := unix.Mount("paddock", "/proc", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755"); err != nil {
-		return nil, fmt.Errorf("mount the new root: %w", err)
+	const what, start = "build the new root", "/proc"
+	s.mount(what, "tmpfs", start, unix.MS_NOSUID|unix.MS_NODEV, "mode=755")
+	for _, folder := range []string{"/proc", "/dev", "/dev/pts", "/dev/shm"} {
+		s.mkdir(what, start+folder, 0o755)
 	}
-	mask := unix.Umask(0)
-	defer unix.Umask(mask)
-	if err := cmp.Or(unix.Mkdir("/proc/dev", 0o755), unix.Mkdir("/proc"+backstage, 0), unix.Mkdir("/proc"+hostRoot, 0),
-		unix.PivotRoot("/proc", "/proc"+hostRoot), unix.Chdir("/")); err != nil {
-		return nil, fmt.Errorf("enter the new root: %w", err)
-	}
+	s.mkdir(what, start+backstage, 0)
+	s.mkdir(what, start+hostRoot, 0)
+	s.do("enter the new root", unix.SYS_PIVOT_ROOT, s.text(start), s.text(start+hostRoot))
+	s.do("enter the new root", unix.SYS_CHDIR, s.text("/"))
+	s.mount("mount a fresh /proc", "proc", "/proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
+	s.mount("mount /dev/pts", "devpts", "/dev/pts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=620")
+}
+
+// newView goes on from enterRoot, in init, with all that needs no Spec.
+func newView() (*view, error) {
 	v := &view{masks: map[string]string{}}
 	var hostErr, stageErr error
-	v.host, hostErr = unix.Open(hostRoot, unix.O_PATH|unix.O_CLOEXEC, 0)
+	v.host, hostErr = unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)
+	rootErr := unix.Chroot(".")
 	v.stage, stageErr = unix.OpenTree(unix.AT_FDCWD, backstage, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
-	if err := cmp.Or(hostErr, stageErr); err != nil {
+	if err := cmp.Or(hostErr, rootErr, stageErr); err != nil {
 		return nil, fmt.Errorf("enter the new root: %w", err)
 	}
-	if err := mountProc(); err != nil {
-		return nil, fmt.Errorf("mount a fresh /proc: %w", err)
-	}
-	if err := mountDev(); err != nil {
-		return nil, fmt.Errorf("build /dev: %w", err)
+	if err := cmp.Or(protectProc(), mountDev()); err != nil {
+		return nil, fmt.Errorf("build /proc and /dev: %w", err)
 	}
 	return v, nil
 }
 
-func mountProc() error {
-	if err := cmp.Or(unix.Mkdir("/proc", 0o555), unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")); err != nil {
-		return err
-	}
+func protectProc() error {
 	if os.Geteuid() != 0 {
 		return nil
 	}
@@ -85,14 +83,14 @@ func mountProc() error {
 var devices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
 
 func mountDev() (err error) {
+	var attributes uint64
+	if os.Geteuid() == 0 {
+		attributes = readOnly // root owns the host's nodes. This stops chmod, and no write to a device.
+	}
 	for _, path := range devices {
-		// Read-only stops a change of the node's mode, and no write to the device.
-		err = cmp.Or(err, unix.Mknod(path, unix.S_IFREG, 0), bindPath(hostRoot+path, path, readOnly))
+		err = cmp.Or(err, unix.Mknod(path, unix.S_IFREG, 0), bindPath(hostRoot+path, path, attributes))
 	}
 	return cmp.Or(err,
-		unix.Mkdir("/dev/pts", 0o755),
-		unix.Mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=620"),
-		unix.Mkdir("/dev/shm", 0o755),
 		unix.Mount("shm", "/dev/shm", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777"),
 		unix.Symlink("pts/ptmx", "/dev/ptmx"),
 		unix.Symlink("/proc/self/fd", "/dev/fd"),

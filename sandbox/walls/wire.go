@@ -23,7 +23,6 @@ const (
 	opStart op = iota
 	opCover
 	opSocket
-	opAddress
 	opSignal
 	opSignalAll
 	opFreeze
@@ -37,7 +36,7 @@ const (
 
 type message struct {
 	op op
-	// number is a signal, a wait status, a socket's type, an address or an errno.
+	// number is a signal, a wait status, a socket's type or an errno.
 	number int
 	// failure is the text of an error.
 	failure string
