@@ -102,11 +102,24 @@ func (c *cell) close() (err error) {
 	return err
 }
 
-func (r *run) firstBox() *walls.Box {
-	if r.plan.Walls == policy.Landlock {
-		return walls.New(policy.Landlock)
+// Begin starts a run's init, which takes longer than resolving its plan. wanted is
+// the best guess at the plan's walls, and may be empty.
+func Begin(wanted policy.Walls) *walls.Box { return walls.New(firstTry(wanted)) }
+
+func firstTry(wanted policy.Walls) policy.Walls {
+	if wanted == policy.Landlock {
+		return wanted
 	}
-	return walls.New(policy.Namespaces)
+	return policy.Namespaces
+}
+
+func (r *run) firstBox() *walls.Box {
+	if box := r.options.HeadStart; box != nil && box.Kind() == firstTry(r.plan.Walls) {
+		return box
+	} else if box != nil {
+		box.Close()
+	}
+	return Begin(r.plan.Walls)
 }
 
 // chooseWalls waits for the first box. If the machine refused it namespaces, and

@@ -41,6 +41,8 @@ type Options struct {
 	// command shares its terminal, gets its signals, and stops it by stopping.
 	// The process keeps those signals caught after Run returns.
 	Foreground bool
+	// HeadStart, if set, comes from [Begin]. Run uses it up.
+	HeadStart *walls.Box
 }
 
 // Ending says why a run ended.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -47,8 +48,15 @@ func (r *run) makeScratch() error {
 		}
 	}
 	r.main.tmp = filepath.Join(r.scratch, "tmp")
+	// This goes on beside the closing checkpoint. What it leaves is tried again below.
+	var emptying sync.WaitGroup
+	r.main.atClose(func() error {
+		emptying.Go(func() { _ = empty(r.main.tmp) })
+		return nil
+	})
 	r.atEnd(func() error {
 		defer lock.Close()
+		emptying.Wait()
 		if r.keepScratch() != nil {
 			return removeAll(r.scratch)
 		}
@@ -94,21 +102,22 @@ func (r *run) keepScratch() error {
 	if filepath.Base(r.scratch) != keptScratch {
 		return fs.ErrInvalid
 	}
-	err := os.Chmod(filepath.Join(r.scratch, "tmp"), 0o700)
-	folders := []string{".", "tmp", "shared", "shared/" + helperFolder}
-	for _, folder := range folders {
-		entries, unread := os.ReadDir(filepath.Join(r.scratch, folder))
-		err = errors.Join(err, unread)
-		for _, entry := range entries {
-			if name := filepath.Join(folder, entry.Name()); !slices.Contains(folders, name) {
-				err = errors.Join(err, removeAll(filepath.Join(r.scratch, name)))
-			}
-		}
-	}
-	if err != nil {
+	if err := errors.Join(os.Chmod(r.main.tmp, 0o700), empty(r.main.tmp), empty(r.scratch, "tmp", "shared"),
+		empty(r.sharedDir(), helperFolder), empty(filepath.Join(r.sharedDir(), helperFolder))); err != nil {
 		return err
 	}
 	return os.Rename(r.sharedDir(), filepath.Join(r.scratch, "unused"))
+}
+
+// empty removes all that is in a folder, but for the names to keep.
+func empty(folder string, keep ...string) error {
+	entries, err := os.ReadDir(folder)
+	for _, entry := range entries {
+		if !slices.Contains(keep, entry.Name()) {
+			err = errors.Join(err, removeAll(filepath.Join(folder, entry.Name())))
+		}
+	}
+	return err
 }
 
 // sweepScratch removes what killed runs left. A new folder may not be locked yet.

@@ -10,22 +10,6 @@ import (
 	"paddock/policy"
 )
 
-// planFromArgs resolves "[FLAGS] [--] COMMAND..." for the subcommand name.
-// more, which may be nil, adds the subcommand's own flags. The command may be
-// empty. A request for help comes back as helpWanted.
-func planFromArgs(name string, args []string, more func(*pflag.FlagSet)) (*policy.Plan, error) {
-	var settings policy.Settings
-	flags := runFlags(name, &settings)
-	if more != nil {
-		more(flags)
-	}
-	if err := flags.Parse(args); err != nil {
-		return nil, badFlag(flags, err, "paddock's flags go before the command; see: paddock --help")
-	}
-	settings.Command = flags.Args()
-	return policy.Resolve(settings)
-}
-
 // threadFor finds the thread called name, or the default one if name is empty.
 func threadFor(name string) (policy.Thread, policy.Dirs, error) {
 	dirs, err := policy.UserDirs()

@@ -16,9 +16,6 @@ import (
 	"paddock/sandbox"
 )
 
-// subcommands is filled by the file of each subcommand.
-var subcommands = map[string]func(args []string) error{}
-
 // exitStatus ends the program with a status, and no message.
 type exitStatus int
 

@@ -5,19 +5,27 @@ import (
 	"fmt"
 	"os"
 
+	"paddock/policy"
 	"paddock/policy/text"
 	"paddock/sandbox"
 )
 
 func runCommand(args []string) error {
-	plan, err := planFromArgs("run", args, nil)
+	var settings policy.Settings
+	flags := runFlags("run", &settings)
+	if err := flags.Parse(args); err != nil {
+		return badFlag(flags, err, "paddock's flags go before the command; see: paddock --help")
+	}
+	settings.Command = flags.Args()
+	options := sandbox.Options{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Foreground: true, HeadStart: sandbox.Begin(settings.Walls)}
+	plan, err := policy.Resolve(settings)
 	if err != nil {
 		return err
 	}
 	for _, note := range plan.Notes {
 		say(text.Escape(note))
 	}
-	result, err := sandbox.Run(context.Background(), plan, sandbox.Options{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Foreground: true})
+	result, err := sandbox.Run(context.Background(), plan, options)
 	if result.Ending != sandbox.Denied {
 		printRefusals(result)
 	}
