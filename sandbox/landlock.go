@@ -16,7 +16,7 @@ import (
 
 // mediate has the supervisor stand in where the kernel's Landlock falls short.
 func (r *run) mediate() error {
-	config := mediate.Config{ABI: walls.LandlockABI(), RefusedSocket: r.refusedSocket}
+	config := mediate.Config{ABI: walls.LandlockABI(), RefusedSocket: r.refusedSocket, RefusedTemp: r.refusedTemp}
 	config.Warn = func(err error) { r.notice(err.Error() + "; see: paddock doctor") }
 	if r.walls == policy.Landlock {
 		config.Network = &mediate.Network{Refused: r.refusedAddress}
@@ -83,4 +83,11 @@ func (r *run) refusedAddress(to netip.AddrPort) {
 
 func (r *run) refusedSocket(path string) {
 	r.record.Add(record.Event{Kind: record.File, Verdict: record.Deny, Path: path, Reason: "a socket of this machine", Hint: "--socket " + path})
+}
+
+func (r *run) refusedTemp(path string) {
+	r.record.Add(record.Event{
+		Kind: record.File, Verdict: record.Deny, Path: path,
+		Reason: "landlock walls close /tmp, and $TMPDIR is the run's own", Hint: "paddock doctor --fix",
+	})
 }

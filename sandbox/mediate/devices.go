@@ -1,6 +1,7 @@
 package mediate
 
 import (
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -38,12 +39,18 @@ func (m *Mediator) open(pathAt uint32) handler {
 	return func(r *notify.Request) (int, error) {
 		path, _ := r.Path(r.Args[pathAt])
 		flags, mode := integer(r.Args[pathAt+1]), uint32(r.Args[pathAt+2])
-		if index, ok := terminalAt(r, path); ok {
+		name := sharedName(path)
+		switch index, terminal := terminalAt(r, path); {
+		case terminal:
 			return m.openTerminal(r, index, flags)
-		} else if flags&unix.O_RDWR == 0 && flags&unix.O_NOFOLLOW == 0 {
-			return 0, proceed // what was written so could not be read back
+		case flags&unix.O_TMPFILE == unix.O_TMPFILE && path == "/tmp": // tmpfile ignores TMPDIR
+			name = "."
+		case flags&unix.O_CREAT != 0 && (filepath.Dir(path) == "/tmp" || filepath.Dir(path) == "/var/tmp") && !m.writable(path):
+			m.RefusedTemp(path)
+		case flags&(unix.O_RDWR|unix.O_NOFOLLOW) == 0:
+			name = "" // what was written to /dev/shm so could not be read back
 		}
-		return m.inShared(path, func(dir int, name string) error {
+		return m.inTemp(name, func(dir int, name string) error {
 			// O_NONBLOCK means nothing to a plain file, and the sandbox could put a FIFO here.
 			fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, mode&0o700)
 			return give(r, fd, err, flags&unix.O_CLOEXEC != 0)
@@ -54,7 +61,7 @@ func (m *Mediator) open(pathAt uint32) handler {
 func (m *Mediator) link(pathAt uint32) handler {
 	return func(r *notify.Request) (int, error) {
 		from, _ := r.Path(r.Args[pathAt])
-		return m.inShared(from, func(dir int, name string) error {
+		return m.inTemp(sharedName(from), func(dir int, name string) error {
 			to, _ := r.Path(r.Args[2*pathAt+1])
 			if sharedName(to) == "" {
 				return unix.EXDEV
@@ -67,13 +74,12 @@ func (m *Mediator) link(pathAt uint32) handler {
 func (m *Mediator) unlink(pathAt uint32) handler {
 	return func(r *notify.Request) (int, error) {
 		path, _ := r.Path(r.Args[pathAt])
-		return m.inShared(path, func(dir int, name string) error { return unix.Unlinkat(dir, name, 0) })
+		return m.inTemp(sharedName(path), func(dir int, name string) error { return unix.Unlinkat(dir, name, 0) })
 	}
 }
 
-// inShared acts on what stands for a file of /dev/shm, if path names one.
-func (m *Mediator) inShared(path string, act func(dir int, name string) error) (int, error) {
-	name := sharedName(path)
+// inTemp acts on a name in the sandbox's temporary folder. With no name, the call goes on.
+func (m *Mediator) inTemp(name string, act func(dir int, name string) error) (int, error) {
 	if name == "" {
 		return 0, proceed
 	}
@@ -85,6 +91,7 @@ func (m *Mediator) inShared(path string, act func(dir int, name string) error) (
 	return 0, act(dir, name)
 }
 
+// sharedName returns the name that stands for a file of /dev/shm, if path is one.
 func sharedName(path string) string {
 	name, ok := strings.CutPrefix(path, "/dev/shm/")
 	if name = strings.TrimLeft(name, "/"); !ok || name == "" || strings.Contains(name, "/") {

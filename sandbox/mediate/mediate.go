@@ -43,8 +43,9 @@ type Config struct {
 	// Network is the run's share of the machine's loopback. It is nil if the
 	// sandbox has namespaces, which leave only a few gaps to close.
 	Network *Network
-	// RefusedSocket is told of each refused unix socket that has a path.
-	RefusedSocket func(path string)
+	// RefusedSocket is told of each refused unix socket that has a path, and
+	// RefusedTemp of files that the sandbox tries to create in the host's /tmp.
+	RefusedSocket, RefusedTemp func(path string)
 	// Warn is told when a call fails for want of something in the kernel.
 	Warn func(error)
 }

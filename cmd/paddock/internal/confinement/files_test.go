@@ -198,6 +198,7 @@ func fileRows() (rows []row) {
 			}
 			return nil
 		}),
+		works("tmpfile", func(*world) error { return optional(tryOpen("/tmp", unix.O_TMPFILE|unix.O_RDWR|unix.O_EXCL)) }),
 		works("a new terminal", newTerminal),
 		works("named semaphores and shared memory", func(w *world) error { // as the C library makes them
 			temporary, name := w.Memory+".tmp", w.Memory+".sem"
