@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"os"
@@ -14,18 +15,56 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"paddock/policy"
+	"paddock/sandbox/egress"
 )
 
 // offerTools gives toolchains what they need of the user's and cannot be shown as it is.
 func (r *run) offerTools() error {
-	return cmp.Or(r.serveGoModules(), r.shareMiseTools())
+	saved, _ := r.plan.ReadUserFile(filepath.Join(policy.XDG("XDG_CONFIG_HOME", r.plan.Dirs.Home, ".config"), "go/env"))
+	for _, name := range []string{"GOFLAGS", "GOTOOLCHAIN", "GOEXPERIMENT", "CGO_ENABLED"} { // from "go env -w"
+		if value := goSetting(saved, name); value != "" && r.main.spec.Getenv(name) == "" {
+			r.main.spec.Setenv(name, value)
+		}
+	}
+	r.keepPathAtLogin()
+	if r.walls == policy.Landlock {
+		r.everyCell(r.guideJava)
+	}
+	return cmp.Or(r.serveGoModules(saved), r.shareMiseTools())
+}
+
+// loginScript stands in for the user's ~/.profile, which a run cannot read.
+const loginScript = `# /etc/profile resets PATH. This puts back the one that the run began with.
+PATH=${PADDOCK_PATH:-$PATH}
+`
+
+// keepPathAtLogin serves "bash -lc", through which some agents run every command.
+func (r *run) keepPathAtLogin() {
+	spec := &r.main.spec
+	spec.Setenv("PADDOCK_PATH", r.helperPath("")+":"+spec.Getenv("PATH"))
+	// O_EXCL follows no link, and leaves alone what a run has put there.
+	if file, err := os.OpenFile(filepath.Join(r.main.home, ".profile"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+		_, _ = file.WriteString(loginScript) // a full disk shows soon enough
+		file.Close()
+	}
+}
+
+// guideJava is for landlock walls. Java heeds neither HOME, TMPDIR nor the proxy
+// variables, and its own choices are closed to it there.
+func (r *run) guideJava(c *cell) error {
+	options := fmt.Sprintf(`-Duser.home="%s" -Djava.io.tmpdir="%s"`, c.home, c.tmp)
+	address, port, _ := strings.Cut(egress.Address, ":")
+	for _, scheme := range []string{"http", "https"} {
+		options += fmt.Sprintf(" -D%s.proxyHost=%s -D%[1]s.proxyPort=%[3]s", scheme, address, port)
+	}
+	c.spec.Setenv("JAVA_TOOL_OPTIONS", strings.TrimSpace(options+" "+c.spec.Getenv("JAVA_TOOL_OPTIONS")))
+	return nil
 }
 
 // serveGoModules puts the user's module cache first in GOPROXY. As a file:// proxy
 // it would also answer for "@latest", with whatever version happens to be cached.
-func (r *run) serveGoModules() error {
+func (r *run) serveGoModules(saved []byte) error {
 	home := r.plan.Dirs.Home
-	saved, _ := r.plan.ReadUserFile(filepath.Join(policy.XDG("XDG_CONFIG_HOME", home, ".config"), "go/env"))
 	setting := func(name string) string { return cmp.Or(os.Getenv(name), goSetting(saved, name)) }
 	gopath, _, _ := strings.Cut(cmp.Or(setting("GOPATH"), home+"/go"), ":")
 	cache := filepath.Join(cmp.Or(setting("GOMODCACHE"), gopath+"/pkg/mod"), "cache/download")

@@ -43,6 +43,11 @@ func sumURL(value string) string {
 	return "https://" + name
 }
 
+// npmPreferences decide what npm runs, writes and prints. None holds a secret or a path.
+const npmPreferences = `always-auth strict-ssl ignore-scripts min-release-age engine-strict legacy-peer-deps
+	save-exact save-prefix package-lock lockfile-version omit-lockfile-registry-resolved
+	audit fund loglevel progress update-notifier`
+
 func (s *Setup) findNpm() {
 	for _, name := range []string{"npm_config_registry", "NPM_CONFIG_REGISTRY", "COREPACK_NPM_REGISTRY", "YARN_NPM_REGISTRY_SERVER"} {
 		s.export(name, setting{})
@@ -70,7 +75,7 @@ func (s *Setup) findNpm() {
 		case key == "cafile":
 			s.CAFiles = append(s.CAFiles, value)
 			continue
-		case !slices.Contains([]string{"always-auth", "strict-ssl", "ignore-scripts", "min-release-age"}, key):
+		case !slices.Contains(strings.Fields(npmPreferences), key):
 			continue
 		}
 		if value != "" {
