@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -32,6 +33,8 @@ type layer struct {
 	Settings
 	// file is empty for the flags.
 	file string
+	// data is the file's content.
+	data []byte
 	// base is where relative paths start.
 	base string
 	// given says that the layer was given for this very run, so that a path in it
@@ -51,6 +54,13 @@ func (l layer) source(key string) string {
 func (l layer) blame(key string, err error) error {
 	if l.file == "" {
 		return fmt.Errorf("--%s: %w", key, err)
+	}
+	line := 0
+	for content := range strings.Lines(string(l.data)) {
+		line++
+		if name, _, _ := strings.Cut(content, "="); strings.Trim(name, "\ufeff[]\"' \t\r\n") == key {
+			return fmt.Errorf("%s:%d: %s: %w", l.file, line, key, err)
+		}
 	}
 	return fmt.Errorf("%s: %s: %w", l.file, key, err)
 }
@@ -75,15 +85,16 @@ func parseSettings(file string, data []byte) (Settings, error) {
 		}
 		return settings, fmt.Errorf("%s:%d: %s", file, line, why)
 	}
-	// The decoder fills a string type without asking it.
-	if err == nil && settings.Net != "" {
-		err = settings.Net.UnmarshalText([]byte(settings.Net))
-	}
-	if err == nil && settings.Walls != "" {
-		err = settings.Walls.UnmarshalText([]byte(settings.Walls))
-	}
 	if err != nil {
 		return settings, fmt.Errorf("%s: %w", file, err)
+	}
+	// The decoder fills a string type without asking it.
+	l := layer{file: file, data: data}
+	if err := new(Net).UnmarshalText([]byte(cmp.Or(settings.Net, NetList))); err != nil {
+		return settings, l.blame("net", err)
+	}
+	if err := new(Walls).UnmarshalText([]byte(cmp.Or(settings.Walls, Auto))); err != nil {
+		return settings, l.blame("walls", err)
 	}
 	return settings, nil
 }
@@ -122,7 +133,7 @@ func (p *Plan) policyLayer(path string) (layer, error) {
 	if err != nil {
 		return layer{}, fmt.Errorf("--policy: %w", err)
 	}
-	l := layer{file: filepath.Clean(path), base: p.Dir, given: true}
+	l := layer{file: filepath.Clean(path), data: data, base: p.Dir, given: true}
 	l.Settings, err = parseSettings(l.file, data)
 	return l, err
 }
@@ -145,6 +156,7 @@ func (p *Plan) standingLayer(file, base string) (layer, error) {
 	if err != nil {
 		return l, err
 	}
+	l.data = data
 	if l.Settings, err = parseSettings(file, data); err != nil {
 		return l, err
 	}

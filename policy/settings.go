@@ -165,7 +165,7 @@ func (s Size) String() string {
 // UnmarshalText reads one of the kinds of walls.
 func (w *Walls) UnmarshalText(text []byte) error {
 	if *w = Walls(text); *w != Auto && *w != Namespaces && *w != Landlock {
-		return errors.New("walls must be auto, namespaces or landlock")
+		return errors.New("want auto, namespaces or landlock")
 	}
 	return nil
 }
@@ -173,7 +173,7 @@ func (w *Walls) UnmarshalText(text []byte) error {
 // UnmarshalText reads one of the network modes.
 func (n *Net) UnmarshalText(text []byte) error {
 	if *n = Net(text); *n != NetList && *n != NetOpen && *n != NetOff {
-		return errors.New("net must be list, open or off")
+		return errors.New("want list, open or off")
 	}
 	return nil
 }
