@@ -28,7 +28,7 @@ func Guarded() []string {
 		"**/.vscode/{tasks,settings,mcp}.json", "*.code-workspace", "**/.zed/{settings,tasks}.json",
 		"**/.idea/{startup,watcherTasks}.xml", "**/.helix/{config,languages}.toml",
 		".exrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".dir-locals{,-2}.el",
-		"opencode.json{,c}", "**/.opencode/{plugin,plugins,tool,tools,opencode.json,opencode.jsonc}",
+		"{opencode,tui}.json{,c}", "**/.opencode/{plugin,plugins,tool,tools}",
 		"**/.autohand/{extensions,settings.local.json}", "bunfig.toml",
 		".mcp.json", "**/.claude/{settings.json,settings.local.json,hooks}",
 		"**/.codex/{config.toml,hooks.json}", "**/.gemini/settings.json", "**/.cursor/{mcp,hooks}.json",

@@ -30,7 +30,15 @@ const (
 	hide effect = iota
 	show
 	guard
+	// A soft glob hides, unless an exception matches too.
+	soft
+	exception
+	effects
 )
+
+// ExceptionIn begins the source of a shown glob that lifts only the hidden globs
+// of the source that follows.
+const ExceptionIn = "exception in "
 
 // step is what remains to be matched of a glob, a path element at a time.
 type step struct {
@@ -63,21 +71,33 @@ func Check(glob string) error {
 // Compile prepares globs for matching. Showing wins over hiding.
 func Compile(hidden, shown, guarded []Glob) (*Rules, error) {
 	r := &Rules{named: make(map[string][]step, 64)}
-	for effect, globs := range [][]Glob{hide: hidden, show: shown, guard: guarded} {
+	excepted := map[string]bool{}
+	for _, glob := range shown {
+		if source, ok := strings.CutPrefix(glob.Source, ExceptionIn); ok {
+			excepted[source] = true
+		}
+	}
+	for list, globs := range [][]Glob{hide: hidden, show: shown, guard: guarded} {
 		for i, glob := range globs {
+			e := effect(list)
+			if e == hide && excepted[glob.Source] {
+				e = soft
+			} else if e == show && strings.HasPrefix(glob.Source, ExceptionIn) {
+				e = exception
+			}
 			forms := expand(glob.Value)
 			if glob.Value == "" || len(forms) > maxForms || !doublestar.ValidatePattern(glob.Value) {
 				return nil, fmt.Errorf("%q is not a glob with balanced brackets and at most %d alternatives", glob.Value, maxForms)
 			}
 			for _, form := range forms {
-				r.add(form, &globs[i], effect)
+				r.add(form, &globs[i], e)
 			}
 		}
 	}
 	return r, nil
 }
 
-func (r *Rules) add(form string, glob *Glob, e int) {
+func (r *Rules) add(form string, glob *Glob, e effect) {
 	anywhere := !strings.Contains(strings.TrimRight(form, "/"), "/")
 	rest := slices.CompactFunc(strings.Split(strings.TrimPrefix(path.Clean(form), "/"), "/"),
 		func(a, b string) bool { return a == "**" && b == "**" })
@@ -87,7 +107,7 @@ func (r *Rules) add(form string, glob *Glob, e int) {
 	if len(rest) > 1 && rest[0] == "**" {
 		rest, anywhere = rest[1:], true
 	}
-	s := step{glob, effect(e), rest}
+	s := step{glob, e, rest}
 	first, last := strings.IndexAny(rest[0], special), strings.LastIndexAny(rest[0], special)
 	switch {
 	case anywhere && first < 0:
@@ -144,7 +164,7 @@ func Literal(path string) string {
 type Place struct {
 	rules      *Rules
 	next       []step
-	matched    [3]*Glob
+	matched    [effects]*Glob
 	dependency bool
 }
 
@@ -153,6 +173,13 @@ type Place struct {
 func (p Place) Hidden() *Glob {
 	if p.Shown() != nil {
 		return nil
+	}
+	return p.hiddenBy()
+}
+
+func (p Place) hiddenBy() *Glob {
+	if p.matched[exception] == nil && strength(p.matched[soft]) > strength(p.matched[hide]) {
+		return p.matched[soft]
 	}
 	return p.matched[hide]
 }
@@ -171,12 +198,14 @@ func (p Place) GuardedBelow() bool {
 
 // ShownBelow reports whether a glob leads through the path to something shown.
 func (p Place) ShownBelow() bool {
-	return slices.ContainsFunc(p.next, func(s step) bool { return s.effect == show })
+	return slices.ContainsFunc(p.next, step.shows)
 }
+
+func (s step) shows() bool { return s.effect == show || s.effect == exception }
 
 // Named reports whether the path is hidden, or some glob leads through it.
 func (p Place) Named() bool {
-	return p.matched[hide] != nil || slices.ContainsFunc(p.next, func(s step) bool { return s.rest[0] != "**" })
+	return p.hiddenBy() != nil || slices.ContainsFunc(p.next, func(s step) bool { return s.rest[0] != "**" })
 }
 
 // Guard returns the place, guarded for a reason that no rule gave.
@@ -187,8 +216,8 @@ func (p Place) Guard(why *Glob) Place {
 
 // Alias returns what a link at p passes on to its target, which is never to be shown.
 func (p Place) Alias() Place {
-	p.matched[hide], p.matched[show] = p.Hidden(), nil
-	p.next = slices.DeleteFunc(slices.Clone(p.next), func(s step) bool { return s.effect == show })
+	p.matched = [effects]*Glob{hide: p.Hidden(), guard: p.Guarded()}
+	p.next = slices.DeleteFunc(slices.Clone(p.next), step.shows)
 	return p
 }
 
@@ -242,7 +271,7 @@ func isSlash(r rune) bool { return r == '/' }
 func (p Place) Child(name string) Place {
 	child := p.match(name)
 	for _, original := range Originals(name) {
-		if glob := p.match(original).matched[hide]; strength(glob) > strength(child.matched[hide]) {
+		if glob := p.match(original).hiddenBy(); strength(glob) > strength(child.matched[hide]) {
 			child.matched[hide] = glob
 		}
 	}

@@ -82,10 +82,7 @@ func (c config) decodeAutohand() (autohandLists, error) {
 		}
 	case ".yaml", ".yml":
 		if err := yaml.Unmarshal(c.data, &all); err != nil {
-			line := 1
-			_, rest, _ := strings.Cut(err.Error(), "line ")
-			_, _ = fmt.Sscanf(rest, "%d", &line)
-			return all.Permissions, fmt.Errorf("%s:%d: "+problem, c.path, line, "YAML")
+			return all.Permissions, fmt.Errorf("%s:%d: "+problem, c.path, yamlLine(err), "YAML")
 		}
 	default:
 		root, err := c.parseJSONC()

@@ -24,22 +24,38 @@ func Opencode(p Place) (Imported, error) {
 	if err != nil {
 		return Imported{}, err
 	}
+	agents, unread := p.agentFiles()
+	configs = append(configs, agents...)
 	if content := p.Getenv("OPENCODE_CONFIG_CONTENT"); content != "" {
 		configs = append(configs, config{path: "$OPENCODE_CONFIG_CONTENT", data: []byte(content)})
 	}
 	if content := p.Getenv("OPENCODE_PERMISSION"); content != "" {
 		configs = append(configs, config{path: "$OPENCODE_PERMISSION", data: []byte(`{"permission":` + content + "}")})
 	}
-	return p.opencode(configs)
+	im, err := p.opencode(configs)
+	im.Left = append(im.Left, unread...)
+	return im, err
+}
+
+// opencodeGlobal returns the user's own configuration folder.
+func (p Place) opencodeGlobal() string {
+	if dir := p.Getenv("XDG_CONFIG_HOME"); filepath.IsAbs(dir) {
+		return filepath.Join(dir, "opencode")
+	}
+	return filepath.Join(p.Home, ".config", "opencode")
+}
+
+// projectDirs lists the folders from the project down to the working directory.
+func (p Place) projectDirs() (dirs []string) {
+	for dir := p.Dir; strings.HasPrefix(dir, p.Project+"/"); dir = filepath.Dir(dir) {
+		dirs = slices.Insert(dirs, 0, dir)
+	}
+	return slices.Insert(dirs, 0, p.Project)
 }
 
 // opencodeFiles lists the files that opencode looks for, the weakest first.
 func (p Place) opencodeFiles() []string {
-	global := filepath.Join(p.Home, ".config")
-	if dir := p.Getenv("XDG_CONFIG_HOME"); filepath.IsAbs(dir) {
-		global = dir
-	}
-	global = filepath.Join(global, "opencode")
+	global := p.opencodeGlobal()
 	both := func(dir string) []string {
 		if dir == "" {
 			return nil
@@ -47,12 +63,11 @@ func (p Place) opencodeFiles() []string {
 		return []string{filepath.Join(dir, "opencode.json"), filepath.Join(dir, "opencode.jsonc")}
 	}
 	var project []string
-	for dir := p.Dir; strings.HasPrefix(dir, p.Project+"/"); dir = filepath.Dir(dir) {
-		project = slices.Concat(both(dir), both(filepath.Join(dir, ".opencode")), project)
+	for _, dir := range p.projectDirs() {
+		project = slices.Concat(project, both(dir), both(filepath.Join(dir, ".opencode")))
 	}
 	return slices.Concat([]string{filepath.Join(global, "config.json")}, both(global), []string{p.Getenv("OPENCODE_CONFIG")},
-		both(p.Project), both(filepath.Join(p.Project, ".opencode")), project,
-		both(filepath.Join(p.Home, ".opencode")), both(p.Getenv("OPENCODE_CONFIG_DIR")), both("/etc/opencode"))
+		project, both(filepath.Join(p.Home, ".opencode")), both(p.Getenv("OPENCODE_CONFIG_DIR")), both("/etc/opencode"))
 }
 
 // opencode merges the user's files into one list, as opencode does, and makes
@@ -62,7 +77,11 @@ func (p Place) opencode(configs []config) (Imported, error) {
 	for i := range configs {
 		c := &configs[i]
 		c.data = p.substitute(c)
-		root, err := c.parseJSONC()
+		parse := c.parseJSONC
+		if c.agent != "" {
+			parse = c.parseAgent
+		}
+		root, err := parse()
 		if err != nil {
 			return Imported{}, err
 		}
@@ -78,6 +97,7 @@ func (p Place) opencode(configs []config) (Imported, error) {
 		}
 	}
 	var im Imported
+	active := "build"
 	for i, root := range roots {
 		list := "opencode"
 		if i > 0 {
@@ -87,7 +107,7 @@ func (p Place) opencode(configs []config) (Imported, error) {
 		if err != nil {
 			return Imported{}, err
 		}
-		active := cmp.Or(p.flag("--agent"), root.get("default_agent").string(), roots[0].get("default_agent").string(), "build")
+		active = cmp.Or(p.flag("--agent"), root.get("default_agent").string(), active)
 		for _, agent := range root.get("agent").all() {
 			own, err := p.entries(agent)
 			if err != nil {
@@ -215,10 +235,15 @@ func (im *Imported) opencodeList(p Place, list string, entries []entry) {
 			im.fileRule(&im.Hide, p, e.pattern, e.file.path)
 			continue
 		}
-		// Showing beats every hide, so only the user's own, undisputed exception counts.
+		// Exceptions know no order, so only the user's own, undisputed one counts.
 		lifts := func(d entry) bool { return d.action == "deny" && !catchAll(d.pattern) && overlap(d, e) }
-		if e.action == "allow" && !e.file.project && slices.ContainsFunc(reads[:i], lifts) && !slices.ContainsFunc(reads[i:], lifts) {
-			im.fileRule(&im.Show, p, e.pattern, e.file.path)
+		if e.action != "allow" || e.file.project || slices.ContainsFunc(reads[i:], lifts) {
+			continue
+		}
+		for _, d := range reads[:i] {
+			if lifts(d) {
+				im.fileRule(&im.Show, p, e.pattern, files.ExceptionIn+d.file.path)
+			}
 		}
 	}
 	edits := inForce(entries, "edit")
@@ -239,12 +264,6 @@ func (im *Imported) opencodeList(p Place, list string, entries []entry) {
 			im.leave("external_directory: "+e.pattern, e.file.path, "the walls decide what is seen outside the folders")
 		}
 	}
-	// A project's deny is not undone by the user's exception to another.
-	im.Show = slices.DeleteFunc(im.Show, func(shown files.Glob) bool {
-		return slices.ContainsFunc(reads, func(e entry) bool {
-			return e.file.project && e.action == "deny" && rule.Wildcard(e.pattern, strings.TrimPrefix(shown.Value, "./"))
-		})
-	})
 }
 
 // overlap reports whether the exception names some of the paths that deny covers.

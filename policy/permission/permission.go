@@ -161,6 +161,8 @@ type config struct {
 	data []byte
 	// project is set for a file that a run could have written.
 	project bool
+	// agent is the name of the opencode agent that a Markdown file defines.
+	agent string
 }
 
 // read returns those of the files at paths that exist.

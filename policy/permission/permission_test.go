@@ -46,6 +46,7 @@ type typed struct{}
 func (typed) Identify(program string) rule.File { return rule.Named(program) }
 func (typed) Resolve(name string) string        { return filepath.Join("/cwd", name) }
 func (typed) Callers() []rule.Process           { return nil }
+func (typed) List(string) []string              { return nil }
 func (typed) Disposable(string) bool            { return false }
 
 // denies reports whether a shell given line would meet a refusal.
@@ -153,6 +154,7 @@ func TestAutohandVectors(t *testing.T) {
 
 func TestFilesAndPrecedence(t *testing.T) {
 	const denyRm = `{"permission": {"bash": {"rm *": "deny"}}}`
+	const markdown = "\ufeff---\r\ndescription: Use: always\r\npermission:\r\n  bash:\r\n\r\n    \"rm *\": deny # no\r\nmode: all\r\n---\r\npermission: allow"
 	for name, c := range map[string]struct {
 		contents map[string]string
 		denied   bool
@@ -168,6 +170,9 @@ func TestFilesAndPrecedence(t *testing.T) {
 		"the user's placeholder":                 {map[string]string{"home/p": "rm *", opencodeFile: `{"permission": {"bash": {"{file:~/p}": "deny"}}}`}, true},
 		"the default agent":                      {map[string]string{opencodeFile: `{"agent": {"build": ` + denyRm + `}}`}, true},
 		"another agent":                          {map[string]string{opencodeFile: `{"agent": {"plan": ` + denyRm + `}}`}, false},
+		"the default agent in Markdown":          {map[string]string{"home/.config/opencode/agents/build.md": markdown}, true},
+		"a project's agent in Markdown":          {map[string]string{"w/opencode.json": `{"default_agent": "a/b"}`, "w/.opencode/agent/a/b.md": markdown}, true},
+		"another agent in Markdown":              {map[string]string{"w/.opencode/agent/plan.md": markdown}, false},
 		"the list form":                          {map[string]string{opencodeFile: `{"permissions": [{"action": "shell", "resource": "rm *", "effect": "deny"}]}`}, true},
 		"autohand in TOML":                       {map[string]string{"home/.autohand/config.toml": "[permissions]\r\ndenyList = ['RM *']"}, true},
 		"autohand in YAML":                       {map[string]string{"home/.autohand/config.yml": "permissions:\n  rules:\n  - {tool: '*', pattern: 'rm *', action: deny}"}, true},
@@ -208,10 +213,22 @@ func TestReadExceptions(t *testing.T) {
 	}
 }
 
+func TestReadExceptionLiftsNoneOfPaddocks(t *testing.T) {
+	p := place(t, map[string]string{opencodeFile: `{"permission": {"read": {"conf/*": "deny", "conf/dev/*": "allow"}}}`})
+	im, err := Opencode(p)
+	im.Hide = append(im.Hide, files.Glob{Value: ".env", Source: files.BuiltIn}, files.Glob{Value: "*.db", Source: "--hide"})
+	for path, want := range map[string]bool{"conf/a": true, "conf/dev/a": false, "conf/dev/.env": true, "conf/dev/a.db": true} {
+		if err != nil || covers(t, p, im, path, false) != want {
+			t.Errorf("%s: got %+v, %v", path, im, err)
+		}
+	}
+}
+
 func TestErrorsNameTheLineAndQuoteNothing(t *testing.T) {
 	for file, content := range map[string]string{
 		opencodeFile:                 "{\n\"key\": hunter2}",
 		"w/opencode.json":            "{\"permission\":\n{\"bash\": \"hunter2\"}}",
+		"w/.opencode/agent/a.md":     "---\npermission: hunter2\n---",
 		"w/opencode.jsonc":           "{\"a\":\n" + strings.Repeat("[", 100000),
 		autohandFile:                 "{\"permissions\":\n{\"denyList\": \"hunter2\"}}",
 		"home/.autohand/config.toml": "[permissions]\nkey = hunter2",
@@ -298,12 +315,15 @@ func checkProjectFile(t *testing.T, im Imported, err error) {
 func FuzzOpencode(f *testing.F) {
 	f.Add(`{"permission": {"bash": {"rm *": "allow", "a|b": "deny"}, "read": {"*.x": "deny", "a*b": "deny"}, "edit": "deny"}}`)
 	f.Add(`{"agent": {"build": {"permission": "allow"}}, "permissions": [{"action": "*", "effect": "deny"}], "a": {env:B}}`)
+	f.Add("---\npermission:\n  bash: {'rm *': allow}\n---")
 	f.Fuzz(func(t *testing.T, project string) {
-		im, err := nowhere.opencode([]config{
-			{path: "user", data: []byte(`{"permission": {"bash": {"rm *": "deny"}}}`)},
-			{path: "project", data: []byte(project), project: true},
-		})
-		checkProjectFile(t, im, err)
+		for _, agent := range []string{"", "build"} {
+			im, err := nowhere.opencode([]config{
+				{path: "user", data: []byte(`{"permission": {"bash": {"rm *": "deny"}}}`)},
+				{path: "project", data: []byte(project), project: true, agent: agent},
+			})
+			checkProjectFile(t, im, err)
+		}
 	})
 }
 

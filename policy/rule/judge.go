@@ -104,7 +104,7 @@ func (m *Matcher) lifter(c *compiled, world World, allows func(*compiled) bool) 
 			if a.List == c.List && allows(a) {
 				return a
 			}
-		case a.pattern.all(), allows(a) && a.isCaseOf(c, world):
+		case a.pattern.all(), a.Text == c.Text, allows(a) && a.isCaseOf(c, world):
 			return a
 		}
 	}
@@ -114,7 +114,7 @@ func (m *Matcher) lifter(c *compiled, world World, allows func(*compiled) bool) 
 // isCaseOf reports whether the allow a was written with c in mind: it has no
 // wildcard, or its own words are a command that c refuses.
 func (a *compiled) isCaseOf(c *compiled, world World) bool {
-	if a.stages[0].plain || len(c.stages) > 1 || a.Text == c.Text {
+	if a.stages[0].plain || len(c.stages) > 1 {
 		return true
 	}
 	var argv []string

@@ -176,7 +176,7 @@ func matchOperands(words []glob, fixed int, have []operand, got *arguments, open
 			for j := min(got.fixed, len(have)); j < len(have) && !found; j++ {
 				found = same(i, j)
 			}
-			if !found {
+			if !found && !got.empties(words[i], world) {
 				return false
 			}
 		}
@@ -207,6 +207,28 @@ func (a *arguments) means(word glob, arg string, world World) bool {
 	want, arg = world.Resolve(want), world.Resolve(arg)
 	// Removing a folder removes what lies in it.
 	return want == arg || a.tool.name == "rm" && strings.HasPrefix(want, strings.TrimSuffix(arg, "/")+"/")
+}
+
+// empties reports whether a is an rm of all that "*" gives in the folder that word
+// names. One entry is not a folder's worth, and neither is mere build output.
+func (a *arguments) empties(word glob, world World) bool {
+	folder, plain := word.literal()
+	if !plain || a.tool.name != "rm" || len(a.operands) < 2 {
+		return false
+	}
+	folder = world.Resolve(folder)
+	named := map[string]bool{}
+	for _, o := range a.operands {
+		if real := world.Resolve(o.text); path.Dir(real) == folder {
+			named[path.Base(real)] = true
+		}
+	}
+	if len(named) < 2 {
+		return false
+	}
+	all := slices.DeleteFunc(world.List(folder), func(name string) bool { return name[0] == '.' })
+	return len(all) > 1 && !slices.ContainsFunc(all, func(name string) bool { return !named[name] }) &&
+		slices.ContainsFunc(all, func(name string) bool { return !world.Disposable(path.Join(folder, name)) })
 }
 
 // allows reports whether r is a command that the stage spells out. Beyond the

@@ -13,11 +13,12 @@ import (
 	"paddock/policy/rule"
 )
 
-// world has no files. Its working directory is /w.
+// world has the same files in each folder. Its working directory is /w.
 type world struct{ callers []rule.Process }
 
 func (world) Identify(program string) rule.File { return rule.Named(program) }
 func (w world) Callers() []rule.Process         { return w.callers }
+func (world) List(string) []string              { return []string{".git", "a.o", "b.o", "src"} }
 func (world) Disposable(name string) bool       { return strings.HasSuffix(name, ".o") }
 func (world) Resolve(name string) string {
 	if path.IsAbs(name) {

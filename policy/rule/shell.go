@@ -46,14 +46,12 @@ func (m *Matcher) tryPipes(r *reading, world World, weigh func(*compiled, *readi
 		}
 		// Text that names the programs and cannot be read may hide the pipeline.
 		if s.partial && strings.Contains(source, "|") {
-			weigh(c, r, func(a *compiled) bool { return a.Text == c.Text })
+			weigh(c, r, func(*compiled) bool { return false })
 		}
 		for _, pipeline := range s.pipelines {
 			if c.flows(pipeline, func(s *stage, r *reading) bool { return s.refusesInPipe(r, c.Rule, world) }) {
 				weigh(c, r, func(a *compiled) bool {
-					return len(a.stages) > 1 && a.flows(pipeline, func(s *stage, r *reading) bool {
-						return a.Text == c.Text || s.allows(r, a.Rule)
-					})
+					return len(a.stages) > 1 && a.flows(pipeline, func(s *stage, r *reading) bool { return s.allows(r, a.Rule) })
 				})
 			}
 		}
@@ -227,12 +225,22 @@ func wrapped(argv []string) []string {
 }
 
 // Starts lists the commands that argv would go on to start, as far as its
-// words show: that of a wrapper such as env, or those in a shell's -c text.
+// words show: that of a wrapper such as env, or those in a shell's -c text or
+// after find's -exec.
 func Starts(argv []string) [][]string {
 	if inner := wrapped(argv); len(inner) > 0 {
 		return [][]string{inner}
 	}
 	var s script
+	for rest := argv; path.Base(argv[0]) == "find" && len(rest) > 1; rest = rest[1:] {
+		if rest[0] == "-exec" || rest[0] == "-execdir" {
+			end := slices.IndexFunc(rest, func(word string) bool { return word == ";" || word == "+" })
+			if end < 2 {
+				break
+			}
+			s.commands, rest = append(s.commands, rest[1:end]), rest[end:]
+		}
+	}
 	for _, r := range readings(Named(argv[0]), argv, Named) {
 		s.read(r.shellText(), 0)
 	}

@@ -30,6 +30,8 @@ type World interface {
 	Identify(path string) File
 	// Resolve makes a path absolute, and follows links in all but its last part.
 	Resolve(path string) string
+	// List returns the names in a folder.
+	List(folder string) []string
 	// Callers lists the process that makes the call, then its ancestors in the run.
 	Callers() []Process
 	// Disposable reports whether path is temporary, build output, or made by this run.
@@ -94,7 +96,7 @@ func withApplets(all []*reading) []*reading {
 		}
 		for _, argv := range Starts(append(all[i].names[:1:1], all[i].args...)) {
 			inner := readings(Named(argv[0]), argv, Named)
-			inner[0].busybox = isWrapper(argv[0]) || isShell(argv[0])
+			inner[0].busybox = isWrapper(argv[0]) || isShell(argv[0]) || argv[0] == "find"
 			all = append(all, inner...)
 		}
 	}

@@ -63,6 +63,17 @@ func (w *world) Resolve(name string) string {
 	return path.Join(real, base)
 }
 
+func (w *world) List(folder string) (names []string) {
+	if fd, err := w.open(folder, false); err == nil {
+		defer unix.Close(fd)
+		entries, _ := os.ReadDir(self(fd))
+		for _, entry := range entries {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
+}
+
 func (w *world) Callers() (callers []rule.Process) {
 	for pid := w.caller; pid > 1 && pid != w.init() && len(callers) < maxAncestors; {
 		dir := "/proc/" + strconv.Itoa(pid)
