@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"syscall"
 	"time"
 
 	"paddock/policy/files"
@@ -71,6 +72,7 @@ func Resolve(flags Settings) (*Plan, error) {
 	}
 	r.addToolchains(r.limits)
 	r.settle()
+	r.noteForeignProject()
 	r.Sealed = <-sealed
 	return r.Plan, nil
 }
@@ -328,6 +330,18 @@ func (r *resolver) addSecrets(l layer) error {
 		r.Secrets = append(r.Secrets, secret)
 	}
 	return nil
+}
+
+// noteForeignProject explains why root, as in a container with a mounted checkout,
+// is about to be denied what it may do outside.
+func (r *resolver) noteForeignProject() {
+	var stat syscall.Stat_t
+	if os.Geteuid() != 0 || r.Throwaway || syscall.Stat(r.Thread.Folders[0], &stat) != nil {
+		return
+	}
+	if stat.Uid != 0 && stat.Mode&0o002 == 0 && (stat.Gid != 0 || stat.Mode&0o020 == 0) {
+		r.note("the run cannot write %q, which belongs to user %d, since root has no privilege in it; run paddock as that user, or add --throwaway", r.Thread.Folders[0], stat.Uid)
+	}
 }
 
 // settle removes what the finished lists say twice, and makes sure that the run

@@ -24,6 +24,10 @@ const gitHelper = "paddock-git"
 // ~/.gitconfig to the thread, and to any test that sets up a home of its own.
 func (r *run) prepareGit() error {
 	var settings gitremote.Settings
+	if r.plan.Throwaway { // a CI job often has no identity, and the copy's commits are dropped
+		settings.Add("user", "", "name", "Paddock")
+		settings.Add("user", "", "email", "paddock@localhost")
+	}
 	settings.Add("include", "", "path", "/etc/gitconfig")
 	settings.AddUsers(r.plan.Git.Global)
 	server := &gitremote.Server{
