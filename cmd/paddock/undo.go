@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -74,14 +73,7 @@ func (c *chosenRun) checkUndoable() (err error) {
 	if c.paths != nil {
 		return nil
 	}
-	threads, _ := os.ReadDir(filepath.Dir(c.thread.Dir)) // they may share a folder with this one
-	var others []*checkpoint.Store
-	for _, thread := range threads {
-		if dir := filepath.Join(filepath.Dir(c.thread.Dir), thread.Name()); thread.IsDir() && dir != c.thread.Dir {
-			others = append(others, checkpoint.For(dir))
-		}
-	}
-	doubt, err := c.Doubt(others...)
+	doubt, err := c.Doubt(c.store.Others()...) // they may share a folder with this thread
 	if doubt == "" {
 		return err
 	}

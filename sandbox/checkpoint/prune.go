@@ -18,19 +18,38 @@ const (
 )
 
 // pruneIfDue prunes once a day, and whenever the store has grown a good deal.
-func (s *Store) pruneIfDue(lock *os.File, latest *Run) error {
+func (s *Store) pruneIfDue(lock *os.File, latest *Run) (bool, error) {
 	info, err := lock.Stat()
 	if err != nil {
-		return err
+		return false, err
 	}
 	h, err := s.readHead()
 	if err != nil || time.Since(info.ModTime()) < 24*time.Hour && h.grown < MaxHistory/8 {
-		return err
+		return false, err
 	}
 	if err := s.prune(h, latest, MaxHistory); err != nil {
+		return false, err
+	}
+	return true, os.Chtimes(lock.Name(), time.Time{}, time.Now())
+}
+
+// pruneIfIdle serves a thread that no longer has runs to prune it, such as that
+// of a CI job's checkout.
+func (s *Store) pruneIfIdle() error {
+	if info, err := os.Stat(s.runPath("")); err != nil || time.Since(info.ModTime()) < MaxAge {
 		return err
 	}
-	return os.Chtimes(lock.Name(), time.Time{}, time.Now())
+	lock, err := s.lock()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	defer s.Close()
+	h, err := s.readHead()
+	if err != nil {
+		return err
+	}
+	return s.prune(h, &Run{}, MaxHistory)
 }
 
 // marks is the content that some run still needs.

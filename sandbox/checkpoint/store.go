@@ -52,10 +52,24 @@ type Store struct {
 
 	mu    sync.Mutex
 	packs map[uint64]*os.File
+	// created says that this process made the store.
+	created bool
 }
 
 // For returns the store in a thread's state folder.
 func For(threadDir string) *Store { return &Store{Dir: filepath.Join(threadDir, "checkpoints")} }
+
+// Others returns the stores of the threads beside this one.
+func (s *Store) Others() (others []*Store) {
+	parent := filepath.Dir(filepath.Dir(s.Dir))
+	threads, _ := os.ReadDir(parent) // none, before the first run
+	for _, thread := range threads {
+		if other := For(filepath.Join(parent, thread.Name())); thread.IsDir() && other.Dir != s.Dir {
+			others = append(others, other)
+		}
+	}
+	return others
+}
 
 // Close lets go of the store's open files.
 func (s *Store) Close() (err error) {
@@ -155,6 +169,7 @@ func (s *Store) lock() (*os.File, error) {
 		if err := os.MkdirAll(s.runPath(""), 0o700); err != nil {
 			return nil, err
 		}
+		s.created = true
 		return store.Lock(name)
 	}
 	if err != nil {
@@ -241,7 +256,14 @@ func (r *Run) Finish(guarded func(name string, folder bool) bool) error {
 	if err := r.write(); err != nil {
 		return err
 	}
-	return r.store.pruneIfDue(lock, r)
+	pruned, err := r.store.pruneIfDue(lock, r)
+	if pruned || r.store.created {
+		lock.Close() // no one holds two
+		for _, other := range r.store.Others() {
+			_ = other.pruneIfIdle() // not this run's failure
+		}
+	}
+	return err
 }
 
 // Load reads a run.
@@ -348,15 +370,18 @@ func (s *Store) checkpoint(scope Scope, follow listing) (listing, error) {
 		}
 	}
 	roots, added, err := s.take(scope, earlier, follow != nil)
-	if err != nil || added == 0 || scope.Copy != "" && follow != nil {
+	if err != nil || added == 0 {
 		return roots, err
+	}
+	h.grown += added
+	if scope.Copy != "" && follow != nil { // the next copy will not have these changes
+		return roots, s.writeHead(h)
 	}
 	for _, e := range roots {
 		e.name += suffix
 		h.roots = append(slices.DeleteFunc(h.roots, func(old entry) bool { return old.name == e.name }), e)
 	}
 	h.roots.sort()
-	h.grown += added
 	return roots, s.writeHead(h)
 }
 

@@ -180,6 +180,39 @@ func TestPruning(t *testing.T) {
 	wantText(t, b.sh("cat constant; head -qn1 packed large"), "same\n3\n3\n")
 }
 
+func TestThrowawayResultsCountTowardsPruning(t *testing.T) {
+	b := newBench(t)
+	b.throwaway(func(dir string) { b.shIn(dir, "head -c 50000 /dev/zero >built") })
+	if grown := must(b.store.readHead()).grown; grown < 50000 {
+		t.Errorf("the store has grown by %d bytes", grown)
+	}
+}
+
+func TestAnotherThreadPrunesAnIdleOne(t *testing.T) {
+	b := newBench(t)
+	idle, run := b.store, b.run("echo content >file")
+	newThread := func(name string) {
+		b.store = For(filepath.Join(b.base, name))
+		b.run("true")
+		check(t, b.store.Close())
+		b.store = idle
+	}
+	newThread("soon")
+	if len(must(idle.Runs())) != 1 {
+		t.Fatal("a recent run was pruned")
+	}
+	long := time.Now().Add(-MaxAge - time.Hour)
+	for _, id := range []string{run.ID, ""} {
+		check(t, os.Chtimes(idle.runPath(id), long, long))
+	}
+	newThread("later")
+	if runs, data := must(idle.Runs()), must(os.ReadDir(idle.dataPath(""))); len(runs)+len(data) != 0 {
+		t.Errorf("%d runs and %d files are left", len(runs), len(data))
+	}
+	b.do(b.run("rm file").Undo(nil))
+	wantText(t, b.sh("cat file"), "content\n")
+}
+
 // The store in testdata was written by the first release, and must always open.
 func TestVersion1(t *testing.T) {
 	s := &Store{Dir: "testdata/v1"}
