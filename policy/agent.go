@@ -87,6 +87,7 @@ func (r *resolver) launcherEnv(name string) string { return cmp.Or(r.Getenv(name
 // addRules lists the layers' rules from the lowest up, and within a layer the
 // allows last, since an allow lifts only what comes before it.
 func (r *resolver) addRules() error {
+	r.guardApprover()
 	for _, l := range r.layers {
 		for _, list := range []struct {
 			action rule.Action

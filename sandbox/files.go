@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -95,6 +96,13 @@ func (r *run) protectFiles() error {
 		hidden := slices.DeleteFunc(f.guard.Hidden(), func(h guard.Hidden) bool { return !original(h.Path) })
 		if len(hidden) > 0 {
 			return cannotHide(r.plan, hidden)
+		}
+		// A change stands for a moment before it is set aside, and the run chooses when to ask.
+		if !r.plan.Throwaway && slices.ContainsFunc(r.plan.Guard, func(item policy.Item) bool { return item.Source == policy.ApproverSource }) {
+			return &policy.Refusal{
+				Err:  errors.New("the landlock walls cannot keep the run from rewriting the approver, which lies in its folders"),
+				Hint: "copy the approver to a folder outside them, and name that copy",
+			}
 		}
 	}
 	elsewhere := hiddenElsewhere(r.plan)
