@@ -11,6 +11,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"io"
+	"slices"
 	"strings"
 	"unsafe"
 )
@@ -91,6 +92,18 @@ func ParseAny(data []byte) (entries []Entry, ok, whole bool) {
 		}
 	}
 	return nil, false, false
+}
+
+// Find returns where path is among entries, or where it would be.
+func Find(entries []Entry, path string) (at int, found bool) {
+	return slices.BinarySearchFunc(entries, path, func(e Entry, path string) int { return strings.Compare(e.Path, path) })
+}
+
+// Below returns the entries in a folder.
+func Below(entries []Entry, folder string) []Entry {
+	from, _ := Find(entries, folder+"/")
+	to, _ := Find(entries[from:], folder+"0") // the byte after a slash
+	return entries[from : from+to]
 }
 
 // Format returns an index of entries that [Parse] gave. It has none of the

@@ -108,8 +108,6 @@ func (w *world) repo(gitDir string) *repo {
 
 // tracks reports whether git holds the file, or one in the folder.
 func (r *repo) tracks(name string) bool {
-	byPath := func(e gitindex.Entry, path string) int { return strings.Compare(e.Path, path) }
-	_, found := slices.BinarySearchFunc(r.entries, name, byPath)
-	i, _ := slices.BinarySearchFunc(r.entries, name+"/", byPath)
-	return found || i < len(r.entries) && strings.HasPrefix(r.entries[i].Path, name+"/")
+	_, found := gitindex.Find(r.entries, name)
+	return found || len(gitindex.Below(r.entries, name)) > 0
 }

@@ -110,8 +110,7 @@ func (r *repo) entries() []gitindex.Entry {
 
 func (r *repo) entry(path string) (gitindex.Entry, bool) {
 	entries := r.entries()
-	i, found := slices.BinarySearchFunc(entries, strings.TrimPrefix(path, r.top+"/"),
-		func(e gitindex.Entry, path string) int { return strings.Compare(e.Path, path) })
+	i, found := gitindex.Find(entries, strings.TrimPrefix(path, r.top+"/"))
 	if !found {
 		return gitindex.Entry{}, false
 	}

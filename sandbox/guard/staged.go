@@ -16,10 +16,14 @@ import (
 // Once a mask is tracked, git outside would write it over the user's real file.
 func (g *Guard) unstageMasks(dir string) error {
 	var r *repo
+	var folders []string
 	masks := map[string][]byte{}
 	for s := range g.hiddenNow {
 		if own := g.repoOf(s.dir); own.gitDir == dir && bytes.Contains(s.mask, []byte(hiddenBy)) {
-			r, masks[s.path[len(own.top)+1:]] = own, s.mask
+			path := s.path[len(own.top)+1:]
+			if r, masks[path] = own, s.mask; s.stamp.is(unix.S_IFDIR) {
+				folders = append(folders, path)
+			}
 		}
 	}
 	if r == nil {
@@ -44,6 +48,14 @@ func (g *Guard) unstageMasks(dir string) error {
 		}
 		changed = true
 		g.report(r.top+"/"+e.Path, "is hidden, so git add left it out")
+	}
+	// A hidden folder reads as empty, so git takes its files for deleted.
+	for _, folder := range folders {
+		if before := gitindex.Below(r.entries(), folder); len(before) > 0 && len(gitindex.Below(kept, folder)) == 0 && r.atHead(folder) != "" {
+			at, _ := gitindex.Find(kept, folder+"/")
+			kept, changed = slices.Insert(kept, at, before...), true
+			g.report(r.top+"/"+folder, "is hidden, so git add left it as it was")
+		}
 	}
 	if !changed {
 		return nil

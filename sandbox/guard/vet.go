@@ -23,7 +23,7 @@ func (g *Guard) vet(e entry, was, now *kept) error {
 		return errors.New("was removed")
 	case was.role == gitConfig && now.is(unix.S_IFREG) && !now.opaque && !was.opaque:
 		return g.vetConfig(e.dir, was.data, now.data)
-	case was.role == gitPointer && now.is(unix.S_IFREG) && !now.opaque && was.anchor == "":
+	case was.role == gitPointer && now.is(unix.S_IFREG) && !now.opaque && was.anchor == "" && (was.mode == 0 || !g.pinned[e.dir.path]):
 		// git reads a pointer as a C string.
 		real, linked := g.lead(e.dir.path, pointer(now.data), mark{})
 		above := filepath.Dir(e.dir.path)
