@@ -82,6 +82,11 @@ func TestMaxMemory(t *testing.T) {
 	m.runsOut(sandbox.MaxMemory, "100M", "perl", "-e", "fork; fork; fork;"+hold(30)+"sleep 60")
 	m.runsOut(sandbox.MaxMemory, "100M", "perl", "-e",
 		`require "syscall.ph"; open F, ">&=", syscall(&SYS_memfd_create, $name = "m", 0); syswrite F, "x" x (1 << 20) for 1..300; sleep 60`)
+	// /proc tells less of a program that cannot be read, and of one whose first thread has ended.
+	m.run("install", "-m", "111", lookPath("perl"), "../unreadable")
+	m.runsOut(sandbox.MaxMemory, "100M", "--ro", "../unreadable", m.path("../unreadable"), "-e", hold(300)+"sleep 60")
+	m.runsOut(sandbox.MaxMemory, "100M", "perl", "-Mthreads", "-e",
+		`require "syscall.ph"; async { select(undef, undef, undef, .1);`+hold(300)+`sleep 60 }; syscall(&SYS_exit, 0)`)
 	// Pages that forks share count once.
 	m.run("paddock", "--max-memory", "100M", "perl", "-e", hold(40)+"fork; fork; fork; select(undef, undef, undef, .3)")
 }

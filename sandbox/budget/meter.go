@@ -2,6 +2,7 @@ package budget
 
 import (
 	"context"
+	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -37,10 +38,9 @@ func (m Meter) Watch(ctx context.Context) Excess {
 	const fastestGrowth = 4 << 30 // bytes a second
 	for {
 		pids := m.Trees.processes()
-		// The resident size is quick to read, but counts a shared page in each process.
-		used, threads := m.measure(pids, "status", "RssAnon", "VmSwap", "RssShmem")
+		used, threads := m.measure(pids, false)
 		if m.Memory > 0 && used > m.Memory {
-			used, _ = m.measure(pids, "smaps_rollup", "Pss_Anon", "SwapPss", "Pss_Shmem")
+			used, _ = m.measure(pids, true)
 		}
 		pause := 250 * time.Millisecond
 		switch {
@@ -60,16 +60,32 @@ func (m Meter) Watch(ctx context.Context) Excess {
 	}
 }
 
-// measure adds up fields of a file in each process's /proc folder. Shared memory
-// counts as the larger of what is mapped and what files hold.
-func (m Meter) measure(pids []int, file, anonymous, swapped, mapped string) (bytes, threads int64) {
+// measure adds up resident sizes, which are quick to read but count a shared page
+// in each process, or else exact shares. Shared memory counts as the larger of
+// what is mapped and what files hold.
+func (m Meter) measure(pids []int, exact bool) (bytes, threads int64) {
 	var shared int64
-	for _, pid := range pids {
-		data, _ := os.ReadFile(procPath(pid, file)) // it may have exited
-		text := string(data)
-		bytes += (field(text, anonymous) + field(text, swapped)) << 10
-		shared += field(text, mapped) << 10
-		threads += field(text, "Threads")
+	for i, pid := range pids {
+		status := readProc(pid, "status")
+		threads += field(status, "Threads")
+		if strings.Contains(status, "\nState:\tZ") { // the first thread is gone, and the others may not be
+			tasks, _ := os.ReadDir(procPath(pid, "task"))
+			for _, task := range tasks {
+				if other, _ := strconv.Atoi(task.Name()); other != pid {
+					pids[i], status = other, readProc(other, "status")
+					break
+				}
+			}
+		}
+		own, mapped := field(status, "RssAnon")+field(status, "VmSwap"), field(status, "RssShmem")
+		if exact {
+			// The shares of a program that cannot be read cannot be read either.
+			if shares, err := os.ReadFile(procPath(pids[i], "smaps_rollup")); !errors.Is(err, os.ErrPermission) {
+				text := string(shares)
+				own, mapped = field(text, "Pss_Anon")+field(text, "SwapPss"), field(text, "Pss_Shmem")
+			}
+		}
+		bytes, shared = bytes+own<<10, shared+mapped<<10
 	}
 	if m.Memory > 0 {
 		bytes += max(shared, m.inFiles(pids))
@@ -101,6 +117,12 @@ func (m Meter) inFiles(pids []int) (bytes int64) {
 }
 
 func procPath(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+// readProc returns nothing for a process that has exited.
+func readProc(pid int, name string) string {
+	data, _ := os.ReadFile(procPath(pid, name))
+	return string(data)
+}
 
 // field returns the number on the line "name: 123 kB", or 0.
 func field(text, name string) int64 {
