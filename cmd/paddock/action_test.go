@@ -57,3 +57,13 @@ func TestActionScript(t *testing.T) {
 		t.Errorf("the patch made %q", m.read("file"))
 	}
 }
+
+func TestActionFindsTheAgentOnAnyLine(t *testing.T) {
+	m := newMachine(t)
+	m.write("bin/opencode", "#!/bin/sh\necho \"key ${ANTHROPIC_API_KEY:+given}\"; sh -c 'kill -INT $$; echo ignored'; true\n")
+	m.env = append(m.env, "RUNNER_TEMP="+m.work, "GITHUB_OUTPUT="+m.path("../output"), "ANTHROPIC_API_KEY=sk-ant-0123456789abcdef",
+		"INPUT_POLICY=", "INPUT_MAX_DURATION=5m", "INPUT_FLAGS=", "INPUT_RUN=echo first\nbin/opencode run\n")
+	if o := m.try(checkoutPath(t, "scripts/action")); o.status != 0 || !strings.Contains(o.stdout, "key given") || strings.Contains(o.stdout, "ignored") {
+		t.Errorf("%+v", o)
+	}
+}
