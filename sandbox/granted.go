@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"paddock/policy"
+	"paddock/policy/store"
 	"paddock/policy/text"
 	"paddock/sandbox/ask"
 	"paddock/sandbox/broker"
@@ -159,7 +160,7 @@ func (g *granted) buildCell() (err error) {
 	if g.dir, err = os.MkdirTemp(g.scratch, "granted-"); err != nil {
 		return err
 	}
-	g.atClose(func() error { return removeAll(g.dir) })
+	g.atClose(func() error { return store.RemoveAll(g.dir) })
 	g.home, g.tmp = filepath.Join(g.dir, "home"), filepath.Join(g.dir, "tmp")
 	if err := errors.Join(os.Mkdir(g.home, 0o700), os.Mkdir(g.tmp, 0o700)); err != nil {
 		return err

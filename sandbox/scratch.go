@@ -40,7 +40,7 @@ func (r *run) makeScratch() error {
 	r.scratch = filepath.Join(parent, keptScratch)
 	lock, err := lockFolder(r.scratch)
 	if err == nil && os.Rename(filepath.Join(r.scratch, "unused"), r.sharedDir()) != nil {
-		err = errors.Join(removeAll(r.scratch), lock.Close(), fs.ErrNotExist)
+		err = errors.Join(store.RemoveAll(r.scratch), lock.Close(), fs.ErrNotExist)
 	}
 	if err != nil {
 		if r.scratch, lock, err = newScratch(parent); err != nil {
@@ -58,7 +58,7 @@ func (r *run) makeScratch() error {
 		defer lock.Close()
 		emptying.Wait()
 		if r.keepScratch() != nil {
-			return removeAll(r.scratch)
+			return store.RemoveAll(r.scratch)
 		}
 		return nil
 	})
@@ -114,7 +114,7 @@ func empty(folder string, keep ...string) error {
 	entries, err := os.ReadDir(folder)
 	for _, entry := range entries {
 		if !slices.Contains(keep, entry.Name()) {
-			err = errors.Join(err, removeAll(filepath.Join(folder, entry.Name())))
+			err = errors.Join(err, store.RemoveAll(filepath.Join(folder, entry.Name())))
 		}
 	}
 	return err
@@ -129,28 +129,9 @@ func sweepScratch(parent string) {
 		}
 		path := filepath.Join(parent, entry.Name())
 		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > time.Minute && !store.Held(path) {
-			_ = removeAll(path) // the next run tries again
+			_ = store.RemoveAll(path) // the next run tries again
 		}
 	}
-}
-
-// removeAll also removes read-only folders, such as those of Go's module cache.
-func removeAll(path string) error {
-	if os.RemoveAll(path) == nil {
-		return nil
-	}
-	root, err := os.OpenRoot(path)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	_ = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, _ error) error {
-		if entry != nil && entry.IsDir() {
-			_ = root.Chmod(name, 0o700) // RemoveAll reports what is left
-		}
-		return nil
-	})
-	return os.RemoveAll(path)
 }
 
 // sharedDir is the host's path of a folder that each cell of this run can read,

@@ -5,5 +5,8 @@ if [ "$(id -u)" = 0 ]; then
 else
 	tools=${PADDOCK_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/paddock-tools}
 fi
-PATH=$PATH:$tools/bin:$tools/opencode/node_modules/.bin
+PATH=$tools/bin:$PATH:/usr/sbin:/sbin
+for prefix in opencode agents vite srt; do
+	PATH=$PATH:$tools/$prefix/node_modules/.bin
+done
 export PATH

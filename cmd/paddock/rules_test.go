@@ -1,12 +1,10 @@
 package main
 
 import (
-	"fmt"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -248,24 +246,4 @@ func TestRulesOfRealOpencode(t *testing.T) {
 			t.Errorf("%s: the model was told %q", spelling, results[1+i])
 		}
 	}
-}
-
-// BenchmarkExecLoop reports the time of a loop of bare execs with 200 rules, over its time unconfined.
-func BenchmarkExecLoop(b *testing.B) {
-	m := newMachine(b)
-	var flags []string
-	for i := range 200 {
-		flags = append(flags, "--deny", fmt.Sprintf("%s word%d *", []string{"git", "npm", "docker", fmt.Sprint("tool", i)}[i%4], i))
-	}
-	loop := []string{"-c", "i=0; while [ $i -lt 2000 ]; do /bin/true; i=$((i+1)); done"}
-	var bare, inside time.Duration
-	for b.Loop() {
-		start := time.Now()
-		m.run("sh", loop...)
-		bare += time.Since(start)
-		start = time.Now()
-		m.run("paddock", append(append(flags, "sh"), loop...)...)
-		inside += time.Since(start)
-	}
-	b.ReportMetric(float64(inside)/float64(bare), "x-bare")
 }
