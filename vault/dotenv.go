@@ -53,8 +53,8 @@ func only(s, chars string) bool { return strings.Trim(s, chars) == "" }
 // span returns the length of the longest prefix of s made of chars.
 func span(s, chars string) int { return len(s) - len(strings.TrimLeft(s, chars)) }
 
-// ParseDotenv reads a dotenv file: NAME=value lines, with optional "export",
-// comments, and quotes of three kinds that may span lines. A later assignment
+// ParseDotenv reads a dotenv file: NAME=value or "NAME: value" lines, with optional
+// "export", comments, and quotes of three kinds that may span lines. A later assignment
 // replaces an earlier one. Outside single quotes and backticks, $NAME, ${NAME}
 // and ${NAME:-default} stand for an earlier variable of the file; a bare $NAME
 // that names none is text, as in a password.
@@ -98,6 +98,9 @@ func (p *dotenv) statement() error {
 		return nil
 	}
 	name, value, found := strings.Cut(line, "=")
+	if before, after, ok := strings.Cut(line, ": "); ok && len(before) < len(name) && CheckName(before) == nil {
+		name, value, found = before, after, true // Node's and Ruby's loaders take this form too
+	}
 	name = strings.TrimRight(name, blanks)
 	if after, ok := strings.CutPrefix(name, "export"); ok && span(after, blanks) > 0 {
 		name = strings.TrimLeft(after, blanks)

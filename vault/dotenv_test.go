@@ -27,6 +27,7 @@ PEM="one
 two=
 three"
 ACCENT=café
+COLON: a=b: c
 PLAIN=last
 `
 
@@ -34,7 +35,7 @@ var dotenvWanted = []Variable{
 	{"PLAIN", "last"}, {"EXPORTED", "spaced out"}, {"INDENTED", "1"}, {"EMPTY", ""}, {"BLANK", ""}, {"HASH", "abc#def"},
 	{"DOLLAR", "pa$SWORD$1$"}, {"ESCAPED", "$PLAIN"}, {"URL", "postgres://u:value@h/value?a=b"}, {"DEFAULT", "other"},
 	{"SINGLE", `$PLAIN \n "x" # y`}, {"DOUBLE", "a\nb \"c\" \\ \\d value"}, {"TICK", `it's "so"`},
-	{"WINDOWS", `C:\new\table`}, {"PEM", "one\ntwo=\nthree"}, {"ACCENT", "café"},
+	{"WINDOWS", `C:\new\table`}, {"PEM", "one\ntwo=\nthree"}, {"ACCENT", "café"}, {"COLON", "a=b: c"},
 }
 
 func TestDotenvAsPeopleSaveIt(t *testing.T) {
