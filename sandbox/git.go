@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 
 	"paddock/policy"
 	"paddock/policy/gitconfig"
+	"paddock/policy/host"
 	"paddock/policy/text"
 	"paddock/sandbox/ask"
 	"paddock/sandbox/gitremote"
@@ -31,7 +33,10 @@ func (r *run) prepareGit() error {
 	settings.Add("include", "", "path", "/etc/gitconfig")
 	settings.AddUsers(r.plan.Git.Global)
 	server := &gitremote.Server{
-		Plan: r.plan, Scratch: r.scratch, Approve: r.approvePush, Record: r.record.Add,
+		Plan: r.plan, Scratch: r.scratch, Approve: r.approvePush, Record: r.record.Add, StandIns: &r.standIns,
+		ServeStandIn: func(w http.ResponseWriter, request *http.Request, scheme string, to host.Addr) bool {
+			return r.network.proxy.ServeStandIn(w, request, scheme, to) // which a later step starts
+		},
 		Pin: func(key []byte) error {
 			_, err := r.share("git-key", key)
 			return err

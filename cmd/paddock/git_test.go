@@ -257,6 +257,23 @@ func TestGitLogins(t *testing.T) {
 	}
 }
 
+func TestGitRemoteByStandIn(t *testing.T) {
+	if !inPass("user/namespaces") {
+		return
+	}
+	m := gitMachine(t)
+	server, _ := startForge(m)
+	m.env = append(m.env, "SSL_CERT_FILE="+m.work+"/server/ca.pem")
+	m.run("git", "remote", "add", "origin", server.URL+"/mine.git")
+	m.fails("git has none stored", "git", "fetch")
+	m.setSecret("TOKEN", gitPassword, "--to", server.Listener.Addr().String())
+	m.run("paddock", "sh", "-ec", `git -c http.extraHeader="Authorization: Basic $(printf user:$TOKEN | base64)" fetch -q origin
+		git -c credential.helper='!f() { echo username=user; echo password=$TOKEN; }; f' push -q origin origin/theirs:refs/heads/copy`)
+	if !m.onServer("copy") {
+		t.Error("the push did not arrive")
+	}
+}
+
 func TestGitSigning(t *testing.T) {
 	if !inPass("user") {
 		return

@@ -88,6 +88,17 @@ func (p *Proxy) swap(r *http.Request, header http.Header, scheme string, to host
 	return &swapBack{redactor: vault.NewRedactor(back...)}, nil
 }
 
+// ServeStandIn sends a request on to a host if its Authorization header has a
+// stand-in that is good there, and reports whether it has.
+func (p *Proxy) ServeStandIn(w http.ResponseWriter, r *http.Request, scheme string, to host.Addr) bool {
+	plain, _ := decodeBasic(r.Header.Get("Authorization"))
+	has := slices.ContainsFunc(p.config.StandIns.For(to.Name, to.Port), func(s *vault.StandIn) bool { return strings.Contains(plain, s.Token) })
+	if has {
+		p.forwardRequest(w, r, scheme, to)
+	}
+	return has
+}
+
 const basic = "Basic "
 
 // decodeBasic returns the text in a header's value, and how to make a value of it again.

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os/exec"
 	"runtime"
 	"slices"
@@ -25,9 +26,11 @@ import (
 	"time"
 
 	"paddock/policy"
+	"paddock/policy/host"
 	"paddock/policy/text"
 	"paddock/sandbox/broker"
 	"paddock/sandbox/record"
+	"paddock/vault"
 )
 
 const (
@@ -46,6 +49,9 @@ type Server struct {
 	// begins with a colon. It is not called if the plan allows pushes.
 	Approve func(ctx context.Context, remote policy.Remote, refs []string) error
 	Record  func(record.Event)
+	// StandIns are the run's own credentials. ServeStandIn sends on a request that has one.
+	StandIns     *vault.StandIns
+	ServeStandIn func(w http.ResponseWriter, r *http.Request, scheme string, to host.Addr) bool
 	// Pin publishes the public key with which Serve answers for an https remote.
 	Pin func(publicKey []byte) error
 

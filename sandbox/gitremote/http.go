@@ -20,6 +20,7 @@ import (
 
 	"paddock/policy"
 	"paddock/policy/host"
+	"paddock/vault"
 )
 
 // Serve answers git's requests for http and https remotes until ctx ends. Git
@@ -120,6 +121,16 @@ func (s *Server) forward(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 
+	to, err := host.FromURL(remote.URL)
+	if err != nil {
+		return err
+	}
+	own := r.Clone(r.Context())
+	own.Host, own.URL.Path, own.URL.RawPath = remote.Target.Host, strings.TrimRight(remote.Target.Path, "/")+suffix, ""
+	if s.ServeStandIn(w, own, remote.Target.Scheme, to) {
+		return nil
+	}
+
 	_ = http.NewResponseController(w).EnableFullDuplex() // a remote may answer before it has read all
 	var body io.Reader = r.Body
 	if service == receivePack && r.Method == http.MethodPost && !s.Plan.Push {
@@ -138,7 +149,14 @@ func (s *Server) forward(w http.ResponseWriter, r *http.Request) error {
 	if service != "" && r.Method == http.MethodGet {
 		s.recordUse(remote, service)
 	}
-	return s.site(remote).exchange(w, r, suffix, body, service != "")
+	err = s.site(remote).exchange(w, r, suffix, body, service != "")
+	// Git offers a login only when it is asked for one.
+	if errors.Is(err, errNoLogin) && slices.ContainsFunc(s.StandIns.For(to.Name, to.Port), func(s *vault.StandIn) bool { return !s.DownloadsOnly }) {
+		w.Header().Set("WWW-Authenticate", "Basic")
+		http.Error(w, explainError(err), http.StatusUnauthorized)
+		return nil
+	}
+	return err
 }
 
 // endpoint splits the address of one of git's services into the repository's and

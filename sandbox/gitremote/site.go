@@ -285,6 +285,8 @@ func (t *site) netrcLogin() *url.Userinfo {
 	return nil
 }
 
+var errNoLogin = errors.New("git has none stored")
+
 // helperLogin asks git, with the credential settings as they were before the run.
 func (t *site) helperLogin(ctx context.Context) (*url.Userinfo, error) {
 	cmd, err := t.server.outside(ctx, "git", "credential", "fill")
@@ -316,7 +318,7 @@ func (t *site) helperLogin(ctx context.Context) (*url.Userinfo, error) {
 	}
 	if name+password == "" {
 		return nil, &policy.Refusal{
-			Err:  fmt.Errorf("%s wants a login, and git has none stored", t.remote.URL),
+			Err:  fmt.Errorf("%s wants a login, and %w", t.remote.URL, errNoLogin),
 			Hint: "it cannot prompt here: the user must get \"git fetch\" to work unasked, with a credential helper",
 		}
 	}
