@@ -8,6 +8,7 @@ import (
 	"paddock/policy"
 	"paddock/policy/text"
 	"paddock/sandbox"
+	"paddock/sandbox/record"
 )
 
 func runCommand(args []string) error {
@@ -42,7 +43,11 @@ func runCommand(args []string) error {
 func printRefusals(result *sandbox.Result) {
 	const most = 5
 	for _, refusal := range result.Refusals[:min(len(result.Refusals), most)] {
-		line := "blocked " + text.Clip(refusal.Subject(), 100)
+		room := 100
+		if refusal.Kind == record.File {
+			room = 500 // a path's end says most
+		}
+		line := "blocked " + text.Clip(refusal.Subject(), room)
 		if refusal.Count > 1 {
 			line += fmt.Sprintf(" (%d times)", refusal.Count)
 		}

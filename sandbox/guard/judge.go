@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -188,7 +189,8 @@ func (g *Guard) sealedAbove(d *folder) bool {
 }
 
 // loose reports whether ordinary work must be able to remove or rewrite e, so that
-// it gets no mount: what belongs to another worktree, and what husky generates.
+// it gets no mount: what belongs to another worktree or to a clone that a build
+// fetched, and what husky generates.
 func (g *Guard) loose(e entry) bool {
 	path := e.path()
 	if strings.Contains(path+"/", "/.husky/_/") {
@@ -198,7 +200,20 @@ func (g *Guard) loose(e entry) bool {
 		return !slices.ContainsFunc(g.Writable, func(top string) bool { return g.repoAt(top).gitDir == e.dir.path })
 	}
 	r := g.repoOf(e.dir)
-	return r.gitDir != r.commonDir && !slices.Contains(g.Writable, r.top)
+	return (r.gitDir != r.commonDir || g.fetched(r)) && !slices.Contains(g.Writable, r.top)
+}
+
+// fetched reports whether r lies in a folder that a build tool fills with clones,
+// and that "rm -rf" must be able to clear. A submodule there is the user's.
+func (g *Guard) fetched(r *repo) bool {
+	const outputs = "/_deps/.build/.terraform/.terragrunt-cache/_build/build/deps/target/"
+	top, _, _ := strings.Cut(r.gitDir+"/", "/.git/")
+	for dir := filepath.Dir(top); g.writable(dir) && !slices.Contains(g.Writable, dir); dir = filepath.Dir(dir) {
+		if strings.Contains(outputs, "/"+filepath.Base(dir)+"/") {
+			return !slices.ContainsFunc(g.Writable, func(folder string) bool { return policy.Within(dir, folder) })
+		}
+	}
+	return false
 }
 
 func (g *Guard) anchor(e entry, r role) string {
