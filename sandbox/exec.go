@@ -14,7 +14,7 @@ import (
 // gateExecs has every exec of every cell checked against the rules.
 func (r *run) gateExecs() error {
 	g, err := gate.New(r.planInside(), gate.Run{
-		Record: r.record.Add, Notice: r.notice,
+		Record: r.recordAndAdvise(), Notice: r.notice,
 		Ask: func(ctx context.Context, request ask.Request) error {
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
