@@ -8,6 +8,7 @@ type arguments struct {
 	flags    []flag
 	operands []operand
 	fixed    int      // how many operands name the subcommand
+	dashes   bool     // "--" is among them
 	rest     []string // for a tool that stops: its first operand and all after
 }
 
@@ -31,7 +32,7 @@ func parseArgs(t *tool, args []string) *arguments {
 		word := args[i]
 		switch {
 		case !ended && word == "--":
-			ended, doubt = true, false
+			ended, doubt, a.dashes = true, false, true
 		case !ended && len(word) > 1 && (word[0] == '-' || word[0] == '+' && t != nil && t.name == "sh"):
 			wants, unknown := a.addFlags(word)
 			doubt = unknown && !t.is("stops") && !a.tool.is("files")

@@ -89,9 +89,18 @@ func (s *stage) matchText(r *reading, anyCase bool) bool {
 	})
 }
 
+// searches reports whether the stage ends as "psql *DROP*" does. Such text may lie in a flag's value.
+func (s *stage) searches() bool {
+	if len(s.words) == 0 || !s.open {
+		return false
+	}
+	last := s.words[len(s.words)-1]
+	return len(last) > 2 && last[0] == '*'
+}
+
 // refuses reports whether r is the stage's command in any spelling.
 func (s *stage) refuses(r *reading, rule *Rule, world World) bool {
-	if (rule.Agent != "" || s.program[0] == '*') && s.matchText(r, rule.AnyCase) {
+	if (rule.Agent != "" || s.program[0] == '*' || s.searches() && rule.Unless == nil) && s.matchText(r, rule.AnyCase) {
 		return true
 	}
 	return s.runs(r) && (s.matchArgs(r, rule, world) || s.plain && spelled(s.words, r.args))
@@ -101,6 +110,10 @@ func (s *stage) matchArgs(r *reading, rule *Rule, world World) bool {
 	t := s.tool()
 	want, got := s.wanted(), r.parse(t)
 	if slices.ContainsFunc(rule.Unless, got.sets) {
+		return false
+	}
+	// "git checkout -- *" is about paths, and not about branches.
+	if n := len(s.words); n > 1 && s.words[n-2] == "--" && s.words[n-1] == "*" && !got.dashes && !got.tool.is("files") {
 		return false
 	}
 	// "git reset --hard" means that with any commit, where Paddock knows the
