@@ -12,7 +12,7 @@ const BuiltIn = "built-in"
 // Hidden returns the globs that are hidden by default.
 func Hidden() []string {
 	return []string{
-		".env", ".env.*", ".envrc", ".envrc.*", ".netrc", ".npmrc", ".pypirc", ".git-credentials",
+		".env", ".env.*", ".env[-_ ]*", ".envrc", ".envrc.*", ".netrc", ".npmrc", ".pypirc", ".git-credentials",
 		"id_*", "*_rsa", "*_dsa", "*_ecdsa", "*_ed25519", "*_key", "*-key",
 		"*.pem", "*.key", "*.p8", "*.ppk", "*.p12", "*.pfx", "*.jks",
 	}
@@ -52,7 +52,7 @@ func dependency(name string) bool {
 
 // example reports whether name is a pattern for a secret file, such as ".env.example".
 func example(name string) bool {
-	words := strings.FieldsFunc(name, func(r rune) bool { return strings.ContainsRune(".-_~", r) })
+	words := strings.FieldsFunc(name, func(r rune) bool { return strings.ContainsRune(".-_~ ", r) })
 	return strings.HasPrefix(name, ".env") && !strings.HasSuffix(name, ".local") &&
 		slices.ContainsFunc(words, func(word string) bool {
 			switch strings.ToLower(word) {

@@ -44,6 +44,9 @@ type secret struct {
 	harmless bool
 }
 
+// hiddenKey keeps a file hidden, if it is a private key.
+var hiddenKey = files.Glob{Value: "a private key", Source: files.BuiltIn}
+
 // hiddenNow yields the secrets that have a mask.
 func (s *secrets) hiddenNow(yield func(*secret) bool) {
 	for _, names := range s.held {
@@ -86,6 +89,9 @@ func (g *Guard) hide(e entry, r role, place files.Place, now stamp) bool {
 	}
 	if glob == nil && r == gitConfig && place.Shown() == nil {
 		glob = &GitCredential
+	}
+	if glob == nil && s != nil && place.Shown() == nil && now.is(unix.S_IFREG) {
+		glob = &hiddenKey // a run may have removed the ".pub" file that gave it away
 	}
 	if e.dir.gone || glob == nil && s == nil {
 		return false

@@ -169,6 +169,10 @@ func (g *Guard) visit(d *folder) error {
 	missing := slices.AppendSeq(slices.Collect(maps.Keys(d.subs)), maps.Keys(d.noted))
 	seen := map[string]bool{}
 	for _, found := range entries {
+		// ssh-keygen gives a private key any name, and its public half that name with ".pub".
+		if stem, ok := strings.CutSuffix(found.name, ".pub"); ok && strings.Trim(stem, ".") != "" && g.phase < running {
+			g.mark(d.path+"/"+stem, mark{origins: []string{d.path + "/id_" + stem}})
+		}
 		if e := (entry{d, found.name}); g.matters(e, found.kind) {
 			g.check(e, found.kind)
 			if len(missing) > 0 {
