@@ -39,7 +39,7 @@ func (g *Guard) Calls() Calls {
 			calls.Unlinks[filepath.Base(path)] = true
 		}
 	}
-	if g.Mounts && len(calls.Renames) > 0 {
+	if g.Mounts && len(calls.Renames)+len(g.held) > 0 { // the run may be the one to create the repository
 		calls.Renames["index.lock"] = true
 	}
 	for path := range g.pinned {
