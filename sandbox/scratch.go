@@ -99,7 +99,8 @@ func lockFolder(path string) (*os.File, error) {
 
 // keepScratch empties the kept set of folders for the next run.
 func (r *run) keepScratch() error {
-	if filepath.Base(r.scratch) != keptScratch {
+	// Only init can vouch that no process is left with a grant on these folders.
+	if _, err := r.main.box.Wait(); err != nil || filepath.Base(r.scratch) != keptScratch {
 		return fs.ErrInvalid
 	}
 	if err := errors.Join(os.Chmod(r.main.tmp, 0o700), empty(r.main.tmp), empty(r.scratch, "tmp", "shared"),
