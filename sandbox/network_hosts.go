@@ -15,6 +15,7 @@ import (
 	"paddock/policy/host"
 	"paddock/policy/registry"
 	"paddock/policy/text"
+	"paddock/sandbox/walls"
 )
 
 // hostPoll is how often a run looks for new hosts of its thread. A name needs no
@@ -132,12 +133,16 @@ func (r *run) registryEnv(c *cell) ([]string, error) {
 	setup := r.network.registries
 	env := slices.Clone(setup.Env)
 	if setup.Npmrc != "" {
-		if c == r.main {
-			if _, err := r.share("npmrc", []byte(setup.Npmrc)); err != nil {
-				return nil, err
-			}
+		// "npm config set" writes to it, so each cell has its own.
+		dir, inside := filepath.Join(filepath.Dir(c.tmp), "npm"), "/run/npm"
+		if err := errors.Join(os.Mkdir(dir, 0o700), os.WriteFile(filepath.Join(dir, "npmrc"), []byte(setup.Npmrc), 0o600)); err != nil {
+			return nil, err
 		}
-		env = append(env, "NPM_CONFIG_USERCONFIG="+r.sharedPath("npmrc"))
+		if r.walls == policy.Landlock {
+			inside = dir
+		}
+		c.spec.Mounts = append(c.spec.Mounts, walls.Mount{Path: inside, From: dir, Access: walls.Write, Own: true})
+		env = append(env, "NPM_CONFIG_USERCONFIG="+filepath.Join(inside, "npmrc"))
 	}
 	if err := writeCargoConfig(c.home, setup.CargoConfig); err != nil {
 		return nil, fmt.Errorf("give the run your Cargo sources: %w", err)

@@ -315,8 +315,8 @@ func TestNetworkPrivateRegistries(t *testing.T) {
 	o.write(o.home+"/.cargo/config.toml", "[source.crates-io]\nreplace-with = 'office'\n[source.office]\nregistry = 'sparse+https://cargo.office.test/'\n")
 	o.write(o.home+"/.config/paddock/config.toml", "allow = ['npm publish']\n")
 	o.write("package.json", `{"name": "mine", "version": "1.0.0"}`)
-	o.expect("", `npm install tiny; npm publish; go mod download -json office.test/tiny@v1.0.0; env; cat $NPM_CONFIG_USERCONFIG ~/.cargo/config.toml`,
-		"added 1 package", "good for downloads only", `"Sum": "h1:`, "sparse+https://cargo.office.test/")
+	o.expect("", `npm config set fund false; npm install tiny; npm publish; go mod download -json office.test/tiny@v1.0.0; env; cat $NPM_CONFIG_USERCONFIG ~/.cargo/config.toml`,
+		"fund=false", "added 1 package", "good for downloads only", `"Sum": "h1:`, "sparse+https://cargo.office.test/")
 }
 
 func TestNetworkLearnsDefaultRegistriesOnNeed(t *testing.T) {
