@@ -50,20 +50,19 @@ func (r *run) runGranted(ctx context.Context, call *broker.Call, use vault.Use) 
 	if g.cell != nil {
 		defer func() { err = errors.Join(err, g.close()) }()
 	}
-	for _, secret := range use.Secrets {
-		event := record.Event{Kind: record.Secret, Verdict: record.Allow, Secret: secret.Name, Argv: use.Argv, Dir: call.Dir}
-		if err != nil {
-			event.Verdict, event.Reason = record.Deny, err.Error()
+	event := record.Event{Kind: record.Secret, Verdict: record.Allow, Argv: use.Argv, Dir: call.Dir}
+	if err == nil {
+		for _, event.Secret = range use.Names() {
+			r.record.Add(event)
 		}
-		if refusal, ok := errors.AsType[*policy.Refusal](err); ok {
-			event.Hint = refusal.Hint
-		}
-		r.record.Add(event)
+		return g.attend(ctx, call)
 	}
-	if err != nil {
-		return status, err
+	event.Verdict, event.Secret, event.Reason = record.Deny, strings.Join(use.Names(), ", "), err.Error()
+	if refusal, ok := errors.AsType[*policy.Refusal](err); ok {
+		event.Hint = refusal.Hint
 	}
-	return g.attend(ctx, call)
+	r.record.Add(event)
+	return status, err
 }
 
 // prepare takes the steps to a cell that lacks only its stdio. The status goes with an error.
@@ -200,7 +199,7 @@ func (g *granted) handOver(ctx context.Context) error {
 	var hidden []vault.Replacement
 	imported := map[string][]vault.Variable{}
 	for _, secret := range g.use.Secrets {
-		value, err := g.secretValue(ctx, secret)
+		value, err := g.secrets.store.Value(ctx, secret, g.plan)
 		if err != nil {
 			return err
 		}

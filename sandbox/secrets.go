@@ -212,11 +212,7 @@ func (r *run) throughHelper(program string, args []string, dir func() string) []
 	if use.Secrets == nil {
 		return nil
 	}
-	command := []string{r.helperPath(broker.Self), "use"}
-	for _, secret := range use.Secrets {
-		command = append(command, secret.Name)
-	}
-	return slices.Concat(command, []string{"--"}, argv)
+	return slices.Concat([]string{r.helperPath(broker.Self), "use"}, use.Names(), []string{"--"}, argv)
 }
 
 // withhold says that argv runs without a secret that was asked for.

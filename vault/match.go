@@ -18,6 +18,14 @@ type Use struct {
 	Secrets []Secret
 }
 
+// Names returns those of the secrets.
+func (u Use) Names() (names []string) {
+	for _, secret := range u.Secrets {
+		names = append(names, secret.Name)
+	}
+	return names
+}
+
 // Match finds the secrets for argv, typed in dir. A name with no slash stands
 // for the grant's program of that name. A path must lead to that very program;
 // find looks a name up on the PATH that no run can change.
