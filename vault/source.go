@@ -60,18 +60,15 @@ func TrimValue(value string, asFile bool) string {
 	return strings.TrimPrefix(strings.TrimRight(value, "\r\n"), "\ufeff")
 }
 
-// CheckCommand refuses a command for --from-command that names a file in the
-// plan's writable folders. It runs outside the sandbox.
+// CheckCommand refuses a shell command of the user's that names a file which a run
+// can write. Such a command runs outside the sandbox, and starts in "/".
 func CheckCommand(command string, plan *policy.Plan) error {
-	command = strings.NewReplacer("${HOME}", "~", "$HOME", "~").Replace(command)
-	for word := range strings.FieldsFuncSeq(command, func(c rune) bool { return strings.ContainsRune(" \t\n'\"`;&|<>()=", c) }) {
-		path := absolute(plan.Dirs.Home, Expand(word))
-		_, err := os.Lstat(path)
-		_, writable := policy.Holding(plan.RW, path)
-		if writable || err == nil && strings.Contains(word, "/") && !plan.Fixed(path) || strings.HasPrefix(word, "./") {
+	command = strings.NewReplacer("${HOME}", "~", "$HOME", "~", `"`, "", "'", "").Replace(command)
+	for word := range strings.FieldsFuncSeq(command, func(c rune) bool { return strings.ContainsRune(" \t\n!`;&|<>()=", c) }) {
+		if strings.HasPrefix(word, "./") || plan.Changeable(plan.Dirs.Abs("/", word)) {
 			return &policy.Refusal{
-				Err:  fmt.Errorf("the command would run outside the sandbox with %q, which a run can write", word),
-				Hint: "keep that file outside the project; the command starts in your home folder",
+				Err:  fmt.Errorf("a command of yours would run outside the sandbox with %q, which a run can change", word),
+				Hint: "keep that file outside the thread's folders, and name it by its whole path",
 			}
 		}
 	}
@@ -105,7 +102,7 @@ func (s *Store) fetch(ctx context.Context, command string, plan *policy.Plan) (v
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", command)
-	cmd.Dir = plan.Dirs.Home
+	cmd.Dir = "/"
 	cmd.Env = append(SteadyEnv(os.Environ(), plan.RW, plan.Fixed), "PWD="+cmd.Dir)
 	var stdout capped
 	cmd.Stdout, cmd.Stderr = &stdout, s.Stderr

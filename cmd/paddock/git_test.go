@@ -238,7 +238,7 @@ func TestGitLogins(t *testing.T) {
 	for name, setUp := range map[string]string{
 		"in the URL":      `git remote add origin https://user:$PASS@$SITE/mine.git`,
 		"as a header":     `git remote add origin https://$SITE/mine.git; git config http.https://$SITE/.extraheader "AUTHORIZATION: basic ` + basic + `"`,
-		"in netrc":        `git remote add origin https://$SITE/mine.git; printf 'machine 127.0.0.1\r\n login user\r\n password %s\r\n' $PASS > ~/.netrc`,
+		"in netrc":        `git remote add origin https://$SITE/mine.git; printf 'machine 127.0.0.1\r\n login user\r\n # password old\r\n password %s\r\n' $PASS > ~/.netrc`,
 		"through a rule":  `git remote add origin git@forge:mine.git; git config --global url.https://user:$PASS@$SITE/.insteadOf git@forge:`,
 		"after a rename":  `git remote add origin https://user:$PASS@$SITE/renamed.git`,
 		"a project's own": `git remote add origin https://user@$SITE/mine.git; echo $PASS > ~/pass; git config credential.helper '!f() { sed s/^/password=/ ~/pass; }; f'; paddock trust`,

@@ -66,8 +66,9 @@ func pipValues(text string) map[string]string {
 	return values
 }
 
-// netrcLogin returns the login that a .netrc file holds for a machine, or nil.
-func netrcLogin(text, name string) *url.Userinfo {
+// NetrcLogin returns the login that a .netrc file holds for a machine, or nil.
+// An empty user stands for any.
+func NetrcLogin(text, name, user string) *url.Userinfo {
 	var words []string
 	for line := range strings.Lines(text) {
 		if !strings.HasPrefix(strings.TrimSpace(line), "#") {
@@ -84,7 +85,7 @@ func netrcLogin(text, name string) *url.Userinfo {
 		case "password":
 			password = value
 		}
-		if strings.EqualFold(machine, name) && login != "" && password != "" {
+		if strings.EqualFold(machine, name) && login != "" && password != "" && (user == "" || user == login) {
 			return url.UserPassword(login, password)
 		}
 	}

@@ -150,7 +150,7 @@ func (s *Setup) url(text, source string, readsNetrc bool) string {
 	s.add(registry)
 	parsed, _ := url.Parse(text[start:])
 	if parsed.User == nil && parsed.Scheme == "https" && readsNetrc {
-		parsed.User = netrcLogin(s.read(s.path("NETRC", ".netrc")), registry.Addr.Name)
+		parsed.User = NetrcLogin(s.read(s.path("NETRC", ".netrc")), registry.Addr.Name, "")
 	}
 	if parsed.User == nil {
 		return text

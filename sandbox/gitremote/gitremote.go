@@ -186,24 +186,6 @@ func (s *Server) outside(ctx context.Context, name string, args ...string) (*exe
 	return cmd, nil
 }
 
-// checkCommand refuses a shell command of the user's that names a file which the
-// run can write, as when the project is their dotfiles.
-func (s *Server) checkCommand(command string) error {
-	command = strings.NewReplacer("${HOME}", "~", "$HOME", "~", `"`, "", "'", "").Replace(command)
-	for word := range strings.FieldsFuncSeq(command, func(r rune) bool { return strings.ContainsRune(" \t\n!;&|<>()=`", r) }) {
-		if !strings.HasPrefix(word, "/") && !strings.HasPrefix(word, "~/") {
-			continue
-		}
-		if path := s.Plan.Dirs.Abs("/", word); s.Plan.Changeable(path) {
-			return &policy.Refusal{
-				Err:  fmt.Errorf("git's login uses %q, which a run can change, so it does not run outside", path),
-				Hint: "keep that file outside the thread's folders",
-			}
-		}
-	}
-	return nil
-}
-
 // explainError returns what git should show of err, as lines.
 func explainError(err error) string {
 	message := "paddock: " + text.Escape(err.Error())

@@ -22,6 +22,7 @@ import (
 
 	"paddock/policy"
 	"paddock/policy/gitconfig"
+	"paddock/policy/registry"
 	"paddock/policy/text"
 	"paddock/vault"
 )
@@ -256,33 +257,15 @@ func (t *site) findLogin(ctx context.Context) (err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	user := t.remote.Target.User
+	netrc, _ := t.server.Plan.ReadUserFile(filepath.Join(t.server.Plan.Dirs.Home, ".netrc"))
 	if _, whole := user.Password(); whole {
 		t.login = user
-	} else if t.login = t.netrcLogin(); t.login == nil {
+	} else if t.login = registry.NetrcLogin(string(netrc), t.remote.Target.Hostname(), user.Username()); t.login == nil {
 		if t.login, err = t.helperLogin(ctx); err != nil && user != nil {
 			t.login, err = user, nil // a token in place of the name
 		}
 	}
 	return err
-}
-
-func (t *site) netrcLogin() *url.Userinfo {
-	data, _ := t.server.Plan.ReadUserFile(filepath.Join(t.server.Plan.Dirs.Home, ".netrc"))
-	var machine, name, password string
-	for words := strings.Fields(string(data)); len(words) > 1; words = words[1:] {
-		switch value := strings.Trim(words[1], `"`); words[0] {
-		case "machine", "default":
-			machine, name, password = value, "", ""
-		case "login":
-			name = value
-		case "password":
-			password = value
-		}
-		if wanted := t.remote.Target.User; strings.EqualFold(machine, t.remote.Target.Hostname()) && name != "" && password != "" && (wanted == nil || wanted.Username() == name) {
-			return url.UserPassword(name, password)
-		}
-	}
-	return nil
 }
 
 var errNoLogin = errors.New("git has none stored")
@@ -298,7 +281,7 @@ func (t *site) helperLogin(ctx context.Context) (*url.Userinfo, error) {
 	count, _ := strconv.Atoi(os.Getenv("GIT_CONFIG_COUNT"))
 	for _, e := range t.remote.Config {
 		if e.Section == "credential" || e.Key() == "core.askpass" {
-			if err := t.server.checkCommand(e.Value); err != nil {
+			if err := vault.CheckCommand(e.Value, t.server.Plan); err != nil {
 				return nil, err
 			}
 			cmd.Env = append(cmd.Env, fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", count, e.Key()), fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", count, e.Value))

@@ -13,6 +13,7 @@ import (
 
 	"paddock/policy"
 	"paddock/sandbox/broker"
+	"paddock/vault"
 )
 
 // ssh stands in for the ssh that git starts. The caller's arguments only choose a
@@ -125,7 +126,7 @@ func (c sshSession) command(ctx context.Context) (*exec.Cmd, error) {
 	args = append(args, sshArgs(c.remote, c.service)...)
 	program := cmp.Or(os.Getenv("GIT_SSH"), "ssh")
 	if custom := cmp.Or(os.Getenv("GIT_SSH_COMMAND"), c.remote.Config.Get("core.sshcommand")); custom != "" {
-		if err := c.server.checkCommand(custom); err != nil {
+		if err := vault.CheckCommand(custom, c.server.Plan); err != nil {
 			return nil, err
 		}
 		program, args = "/bin/sh", append([]string{"-c", custom + ` "$@"`, "ssh"}, args...)
