@@ -244,6 +244,18 @@ func TestNetworkOwnServers(t *testing.T) {
 	o.expect("--publish "+port+" --host localhost:"+port, "true", "both published and listed")
 }
 
+// The server would get the password of a granted command that ignores proxy variables.
+func TestNetworkOwnServerCannotPoseAsAListedHost(t *testing.T) {
+	if !inPass("user/namespaces") {
+		return
+	}
+	need(t, "python3")
+	o := newOffice(t, greetHost)
+	lookup := `python3 -c 'import socket; server = socket.create_server(("%s", 5432)); print(socket.gethostbyname("db.office.test"))'`
+	o.expect("--host db.office.test:5432", fmt.Sprintf(lookup, "127.0.0.1"), "198.18.")
+	o.expect("--host db.office.test:5432", fmt.Sprintf(lookup, "0.0.0.0"), "gaierror", "a server in the run holds that port")
+}
+
 func TestNetworkSocket(t *testing.T) {
 	need(t, "curl")
 	o := newOffice(t, greetHost)

@@ -96,9 +96,14 @@ func (r *resolver) answer(query []byte) ([]byte, error) {
 	case err != nil || to.Port != 0 || to.Loopback():
 		reply.RCode = dnsmessage.RCodeNameError
 	case isA && r.admit(to) == nil:
+		ip, ok := r.address(to.Name)
+		if !ok {
+			reply.RCode = dnsmessage.RCodeNameError
+			break
+		}
 		reply.Answers = []dnsmessage.Resource{{
 			Header: dnsmessage.ResourceHeader{Name: question.Name, Class: dnsmessage.ClassINET, TTL: answerTTL},
-			Body:   &dnsmessage.AResource{A: r.address(to.Name).As4()},
+			Body:   &dnsmessage.AResource{A: ip.As4()},
 		}}
 	case isA || question.Type == dnsmessage.TypeAAAA && !r.reaches(to, public): // one refusal in the record is enough
 		reply.RCode = dnsmessage.RCodeNameError
@@ -107,10 +112,15 @@ func (r *resolver) answer(query []byte) ([]byte, error) {
 }
 
 // address returns a name's address, once each of its ports has a listener.
-func (r *resolver) address(text string) netip.Addr {
+// A port that the run holds instead would get what a granted command sends to the host.
+func (r *resolver) address(text string) (_ netip.Addr, ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	n := r.take(text)
+	if n == nil {
+		_ = r.refuse(host.Addr{Name: text}, fmt.Sprintf("the run has looked up %d names with ports above 1023", maxNames), "start a new run")
+		return netip.Addr{}, false
+	}
 	r.names = append(r.names, n)
 	patterns := r.patterns(text)
 	if r.config.Net == policy.NetOpen {
@@ -124,19 +134,17 @@ func (r *resolver) address(text string) netip.Addr {
 			to := host.Addr{Name: text, Port: port}
 			listener, err := r.config.Inside.Listen(netip.AddrPortFrom(n.ip, port))
 			if err != nil {
-				if exact, _ := pattern.Exact(); exact.Port != 0 {
-					_ = r.refuse(to, "a server in the run holds that port on every address", "have that server listen on 127.0.0.1")
-				}
-				continue
+				_ = r.refuse(to, "a server in the run holds that port, and would answer in its place", "have that server listen on 127.0.0.1")
+				return netip.Addr{}, false
 			}
 			n.ports = append(n.ports, port)
 			r.accept(n.ctx, listener, func(c *conn) { r.direct(c, to) })
 		}
 	}
-	return n.ip
+	return n.ip, true
 }
 
-// take removes a name from the list and returns it, or else makes it.
+// take removes a name from the list and returns it, or else makes it if there is room.
 func (r *resolver) take(text string) *name {
 	if i := slices.IndexFunc(r.names, func(n *name) bool { return n.text == text }); i >= 0 {
 		n := r.names[i]
@@ -144,8 +152,13 @@ func (r *resolver) take(text string) *name {
 		return n
 	}
 	if len(r.names) == maxNames {
-		r.names[0].drop()
-		r.names = slices.Delete(r.names, 0, 1)
+		// The run could take over a higher port, while a client still has the address.
+		i := slices.IndexFunc(r.names, func(n *name) bool { return !slices.ContainsFunc(n.ports, func(port uint16) bool { return port > 1023 }) })
+		if i < 0 {
+			return nil
+		}
+		r.names[i].drop()
+		r.names = slices.Delete(r.names, i, i+1)
 	}
 	n := &name{text: text}
 	for !n.ip.IsValid() || slices.ContainsFunc(r.names, func(other *name) bool { return other.ip == n.ip }) {
