@@ -245,7 +245,9 @@ func (r *run) useResolver(c *cell) {
 	}
 
 	// The machine's own entries would lead past the resolver, to addresses that the run cannot reach.
-	names := "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
+	// With localhost at ::1 too, Node would listen there, and connect to 127.0.0.1: the
+	// run has no other IPv6 address, so AI_ADDRCONFIG leaves ::1 out.
+	names := "127.0.0.1 localhost\n::1 ip6-localhost ip6-loopback\n"
 	if own, err := os.Hostname(); err == nil && !slices.ContainsFunc(r.plan.Hosts, func(item policy.Item) bool {
 		name, _, _ := strings.Cut(item.Value, ":")
 		return strings.EqualFold(name, own)
