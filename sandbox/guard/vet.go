@@ -32,6 +32,8 @@ func (g *Guard) vet(e entry, was, now *kept) error {
 			return errors.New("would lead git to another config")
 		}
 		return nil
+	case strings.HasPrefix(e.name, "opencode.json") && gainedSchema(was.version, now.version):
+		return nil
 	case was.role == guarded && !inGit(e.dir.path):
 		if err := g.vetCheckout(e, was, now); !errors.Is(err, errNotFromGit) {
 			return err
@@ -43,6 +45,13 @@ func (g *Guard) vet(e entry, was, now *kept) error {
 		return errors.New("was removed")
 	}
 	return errors.New("was changed")
+}
+
+// gainedSchema knows the one edit that opencode makes to its config at each start.
+func gainedSchema(was, now version) bool {
+	rest, isObject := strings.CutPrefix(strings.TrimLeft(was.data, " \t\r\n"), "{")
+	return isObject && was.is(unix.S_IFREG) && !strings.Contains(rest, `"$schema"`) &&
+		now == version{mode: was.mode, data: "{\n  \"$schema\": \"https://opencode.ai/config.json\"," + rest}
 }
 
 func (g *Guard) added(d *folder) gitconfig.Added {
