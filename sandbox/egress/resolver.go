@@ -153,7 +153,9 @@ func (r *resolver) take(text string) *name {
 	}
 	if len(r.names) == maxNames {
 		// The run could take over a higher port, while a client still has the address.
-		i := slices.IndexFunc(r.names, func(n *name) bool { return !slices.ContainsFunc(n.ports, func(port uint16) bool { return port > 1023 }) })
+		i := slices.IndexFunc(r.names, func(n *name) bool {
+			return !slices.ContainsFunc(n.ports, func(port uint16) bool { return port > 1023 })
+		})
 		if i < 0 {
 			return nil
 		}
