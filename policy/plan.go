@@ -117,7 +117,7 @@ type Plan struct {
 	Show  []Item `json:"show"`
 	Guard []Item `json:"guard"`
 	// Env holds the variables for the run as NAME=VALUE; see [Plan.Environ].
-	// Values are never printed.
+	// Values are never printed. A key that --env names is real here, and a stand-in only in a cell.
 	Env []Item `json:"-"`
 
 	Rules rule.Set `json:"rules"`

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"paddock/policy"
 	"paddock/policy/gitconfig"
@@ -42,19 +43,36 @@ func (r *run) prepareGit() error {
 			return err
 		},
 	}
-	for _, step := range []func(*gitremote.Settings, *gitremote.Server) error{r.shareGitFiles, r.routeWebRemotes, r.offerGitHelper} {
-		if err := step(&settings, server); err != nil {
-			return err
+	if err := cmp.Or(r.shareGitFiles(&settings), r.offerGitHelper(&settings, server)); err != nil {
+		return err
+	}
+	// A granted command reaches an https remote directly, since its own token may be for that.
+	direct := []byte(settings.String())
+	forGranted := sync.OnceValues(func() (string, error) { return r.share("gitconfig-granted", direct) })
+	r.everyCell(func(c *cell) error {
+		if c == r.main {
+			return nil
 		}
+		path, err := forGranted()
+		c.spec.Setenv("GIT_CONFIG_SYSTEM", path)
+		return err
+	})
+	if err := r.routeWebRemotes(&settings, server); err != nil {
+		return err
 	}
 	path, err := r.share("gitconfig", []byte(settings.String()))
 	r.main.spec.Setenv("GIT_CONFIG_SYSTEM", path)
 	return err
 }
 
+// setGitEnv serves granted commands too: "gh pr checkout" fetches, and a release script commits.
+func (r *run) setGitEnv(name, value string) {
+	r.everyCell(func(c *cell) error { c.spec.Setenv(name, value); return nil })
+}
+
 // shareGitFiles copies the files that the user's settings name, so that git
 // ignores inside what it ignores outside.
-func (r *run) shareGitFiles(settings *gitremote.Settings, _ *gitremote.Server) error {
+func (r *run) shareGitFiles(settings *gitremote.Settings) error {
 	home := r.plan.Dirs.Home
 	usual := filepath.Join(policy.XDG("XDG_CONFIG_HOME", home, ".config"), "git")
 	for _, e := range []gitconfig.Entry{
@@ -109,12 +127,12 @@ func (r *run) offerGitHelper(settings *gitremote.Settings, server *gitremote.Ser
 		// Only the environment outranks a program that the project's config names.
 		own := r.plan.Git.Config[len(r.plan.Git.Global):]
 		if i := slices.IndexFunc(own, func(e gitconfig.Entry) bool { return e.Section == "gpg" && e.Name == "program" }); i >= 0 {
-			r.main.spec.Setenv("GIT_CONFIG_PARAMETERS", "'"+own[i].Key()+"'='"+script+"'")
+			r.setGitEnv("GIT_CONFIG_PARAMETERS", "'"+own[i].Key()+"'='"+script+"'")
 		}
 	}
 	if ssh {
-		r.main.spec.Setenv("GIT_SSH_COMMAND", text.Quote(script)+" ssh")
-		r.main.spec.Setenv("GIT_SSH_VARIANT", "ssh")
+		r.setGitEnv("GIT_SSH_COMMAND", text.Quote(script)+" ssh")
+		r.setGitEnv("GIT_SSH_VARIANT", "ssh")
 	}
 	return os.WriteFile(filepath.Join(r.sharedDir(), "git-keys"), gitremote.Script(r.helperPath(gitHelper)), 0o700)
 }

@@ -32,7 +32,8 @@ func init() {
 // helperPath returns where the run finds the helper under a name in r.helpers.
 func (r *run) helperPath(name string) string { return r.sharedPath(filepath.Join(helperFolder, name)) }
 
-// serveHelpers puts the helper first on the command's PATH. A granted command gets none.
+// serveHelpers puts the helper first on the command's PATH. A granted command
+// reaches it only by its path, as its git does.
 func (r *run) serveHelpers() error {
 	self, err := os.Executable()
 	if err != nil {
@@ -48,10 +49,12 @@ func (r *run) serveHelpers() error {
 		return fmt.Errorf("serve the run's helper: %w", err)
 	}
 	r.atEnd(server.Close)
-	spec := &r.main.spec
-	spec.Mounts = append(spec.Mounts,
-		walls.Mount{Path: target, From: self},
-		walls.Mount{Path: broker.Socket(r.helperPath("")), From: broker.Socket(dir), Access: walls.Connect})
-	spec.Setenv("PATH", r.helperPath("")+":"+spec.Getenv("PATH"))
+	r.everyCell(func(c *cell) error {
+		c.spec.Mounts = append(c.spec.Mounts,
+			walls.Mount{Path: target, From: self},
+			walls.Mount{Path: broker.Socket(r.helperPath("")), From: broker.Socket(dir), Access: walls.Connect})
+		return nil
+	})
+	r.main.spec.Setenv("PATH", r.helperPath("")+":"+r.main.spec.Getenv("PATH"))
 	return nil
 }

@@ -114,6 +114,11 @@ func TestGitOverSSH(t *testing.T) {
 	m.run("git", "remote", "add", "origin", mine)
 	m.run("git", "ls-remote", other)
 	fetchesAndPushes(m)
+	m.installScript("release", "#!/bin/sh\ngit ls-remote origin next && git var GIT_AUTHOR_IDENT\n")
+	m.setSecret("KEY", "hunter2-value", "--for", "release")
+	if got := m.run("paddock", "release"); !strings.Contains(got, "refs/heads/next\nSome User") {
+		m.t.Errorf("the git of a granted command says %q", got)
+	}
 
 	// The key is for the project's remotes, and there for git's two services.
 	m.fails("Could not read from remote", "git", "ls-remote", other)
@@ -272,6 +277,9 @@ func TestGitRemoteByStandIn(t *testing.T) {
 	if !m.onServer("copy") {
 		t.Error("the push did not arrive")
 	}
+	m.installScript("release", "#!/bin/sh\ngit ls-remote https://user:$TOKEN@"+server.Listener.Addr().String()+"/mine.git\n")
+	m.run("paddock", "vault", "grant", "TOKEN", "--for", "release")
+	m.run("paddock", "release")
 }
 
 func TestGitSigning(t *testing.T) {
