@@ -70,6 +70,10 @@ func (c *cell) describe() mediate.Sandbox {
 }
 
 func (r *run) refusedAddress(to netip.AddrPort) {
+	if to.Port() == mediate.DNSPort { // to allow it would let queries carry data out
+		r.notice("a program looked up a host by itself, and under landlock walls a host is reached only through the proxy in HTTPS_PROXY; for walls that need no proxy, see: paddock doctor")
+		return
+	}
 	event := record.Event{
 		Kind: record.Host, Verdict: record.Deny, Host: to.Addr().String(), Port: to.Port(),
 		Reason: "under landlock walls a program reaches a host only through the proxy in HTTPS_PROXY",

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+	"net"
 	"os"
 	"strings"
 	"syscall"
@@ -82,5 +84,24 @@ func TestEverydayChromium(t *testing.T) {
 	}
 	if got := m.try("paddock", args...); !strings.Contains(got.stdout+got.stderr, want) {
 		t.Errorf("want %q; got %+v", want, got)
+	}
+}
+
+func TestEverydayLookupUnderLandlockIsExplained(t *testing.T) {
+	if !inPass("root/landlock") { // only root can serve port 53
+		return
+	}
+	need(t, "python3")
+	address := fmt.Sprintf("127.53.%d.%d", os.Getpid()>>8&0xff, os.Getpid()&0xff)
+	server, err := net.ListenPacket("udp", address+":53")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer server.Close()
+	m := newMachine(t)
+	query := `import socket; s = socket.socket(type=socket.SOCK_DGRAM); s.connect(("` + address + `", 53)); s.send(b"query")`
+	m.run("python3", "-c", query)
+	if got := m.try("paddock", "python3", "-c", query); got.status == 0 || !strings.Contains(got.stderr, "only through the proxy in HTTPS_PROXY") {
+		t.Errorf("got %+v", got)
 	}
 }

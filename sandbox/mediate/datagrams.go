@@ -94,7 +94,7 @@ func (m *Mediator) connectDatagram(r *notify.Request, s *socket, address []byte)
 	if err != nil {
 		return err
 	} else if !to.Addr().IsLoopback() {
-		return unix.ENETUNREACH
+		return m.Network.check(unix.IPPROTO_UDP, to) // which refuses it
 	}
 	return withAddress(unix.SYS_CONNECT, s.fd, inetAddress(s.family, to))
 }

@@ -11,10 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// DNSPort is where name servers listen.
+const DNSPort = 53
+
 // Network is the part of the machine's loopback that belongs to one run: the
 // servers of its sandboxes, and the supervisor's listeners for them.
 type Network struct {
-	// Refused is told of each address that the run tried and may not reach.
+	// Refused is told of each TCP address and name server that the run tried and may not reach.
 	Refused func(to netip.AddrPort)
 
 	mu        sync.Mutex
@@ -120,7 +123,7 @@ func (n *Network) check(protocol uint8, to netip.AddrPort) error {
 			return nil
 		}
 	}
-	if protocol == unix.IPPROTO_TCP && n.Refused != nil {
+	if (protocol == unix.IPPROTO_TCP || to.Port() == DNSPort) && n.Refused != nil {
 		n.Refused(to)
 	}
 	return refusal
