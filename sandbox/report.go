@@ -57,7 +57,6 @@ func (r *run) openReport() (err error) {
 }
 
 func (r *run) writeReport(failure error) (err error) {
-	defer r.removeCopy()
 	result := &r.result
 	out := report{
 		Version: 1, Run: result.ID, Command: r.plan.Command, Status: result.Status, Ended: result.Ending, Walls: result.Walls,

@@ -126,6 +126,7 @@ func Run(ctx context.Context, plan *policy.Plan, options Options) (*Result, erro
 	var ended context.CancelFunc
 	r.ctx, ended = context.WithCancel(ctx)
 	r.main = r.newCell(r.firstBox())
+	defer r.removeCopy()
 
 	err := r.setUp()
 	if err == nil {
