@@ -70,16 +70,14 @@ func (c *cell) describe() mediate.Sandbox {
 }
 
 func (r *run) refusedAddress(to netip.AddrPort) {
-	if to.Port() == mediate.DNSPort { // to allow it would let queries carry data out
-		r.notice("a program looked up a host by itself, and under landlock walls a host is reached only through the proxy in HTTPS_PROXY; for walls that need no proxy, see: paddock doctor")
-		return
-	}
 	event := record.Event{
 		Kind: record.Host, Verdict: record.Deny, Host: to.Addr().String(), Port: to.Port(),
 		Reason: "under landlock walls a program reaches a host only through the proxy in HTTPS_PROXY",
 		Hint:   "--host " + to.String(),
 	}
-	if to.Addr().IsLoopback() {
+	if to.Port() == mediate.DNSPort { // no hint: queries could carry data out
+		event.Reason, event.Hint = "a name lookup; "+event.Reason+"; for other walls see: paddock doctor", ""
+	} else if to.Addr().IsLoopback() {
 		event.Host, event.Reason, event.Hint = "localhost", "a port of this machine", fmt.Sprint("--host localhost:", to.Port())
 	}
 	r.record.Add(event)
