@@ -61,7 +61,7 @@ func (g *Guard) serve(path string, do func(entry) (bool, error)) (done bool, err
 	}
 	g.finishPass()
 	g.applyCovers()
-	g.watcher.wakeIn(0) // what waits, or failed, is the watcher's to finish
+	g.watcher.wakeUp() // what waits, or failed, is the watcher's to finish
 	return done, err
 }
 

@@ -121,7 +121,7 @@ func TestWithoutWatchesItPollsAndSaysSo(t *testing.T) {
 	g.mu.Lock()
 	g.catchUp()
 	g.fallBack(unix.ENOSPC, "max_user_watches")
-	g.watcher.wakeIn(0)
+	g.watcher.wakeUp()
 	g.mu.Unlock()
 	p.write("new/.mcp.json", "planted")
 	p.awaitGone("new/.mcp.json")

@@ -41,8 +41,9 @@ const (
 
 type watcher struct {
 	host Host
-	fd   int
-	file *os.File
+	// fd is the inotify instance, and wake an eventfd that ends a wait for it. Go's
+	// poller must not have them: it would be woken for each file that a build makes.
+	fd, wake int
 	// watched lists what each watch stands for. An entry with no name is a folder.
 	watched map[int][]entry
 	// started is true once the first search with watches has begun, and polling
@@ -82,7 +83,7 @@ func (g *Guard) watch() {
 			g.fail(os.Chtimes(g.journal.file.Name(), beat, beat))
 		}
 		failure, polling := g.failure, w.polling
-		w.wakeIn(wait)
+		_, _ = unix.Read(w.wake, make([]byte, 8)) // all that woke it has been seen to
 		g.mu.Unlock()
 		if failure != nil {
 			w.host.Abort()
@@ -93,29 +94,22 @@ func (g *Guard) watch() {
 	}
 }
 
-// wakeIn sets when await gives up. The caller holds the guard's lock.
-func (w *watcher) wakeIn(wait time.Duration) {
-	if w.file != nil {
-		_ = w.file.SetReadDeadline(time.Now().Add(wait)) // the file is open, and can be polled
+// wakeUp ends the next await. The caller holds the guard's lock.
+func (w *watcher) wakeUp() {
+	if w.started {
+		_, _ = unix.Write(w.wake, binary.NativeEndian.AppendUint64(nil, 1))
 	}
 }
 
-// await returns once there are events, the time is up, or the watch is stopping.
+// await returns once there are events, the time is up, or the watch is woken.
 func (w *watcher) await(limit time.Duration, polling bool) {
-	if polling {
-		for end := time.Now().Add(limit); time.Now().Before(end) && !w.stopping.Load(); {
-			time.Sleep(retryEvery)
-		}
-		return
+	ready := []unix.PollFd{{Fd: int32(w.wake), Events: unix.POLLIN}}
+	if !polling {
+		ready = append(ready, unix.PollFd{Fd: int32(w.fd), Events: unix.POLLIN})
 	}
-	conn, err := w.file.SyscallConn()
-	if err != nil {
-		return
+	if !w.stopping.Load() {
+		_, _ = unix.Poll(ready, int(limit.Milliseconds())) // after a signal, look early
 	}
-	_ = conn.Read(func(fd uintptr) bool {
-		queued, _ := unix.IoctlGetUint32(int(fd), unix.TIOCINQ)
-		return queued > 0 || w.stopping.Load()
-	})
 }
 
 // catchUp brings the guard, and the run's mounts, up to date with the folders.
@@ -127,9 +121,9 @@ func (g *Guard) catchUp() {
 		w.started, w.watched, w.buffer = true, map[int][]entry{}, make([]byte, 32<<10)
 		if w.fd, err = unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err != nil {
 			g.fallBack(err, "max_user_instances")
-		} else {
-			w.file = os.NewFile(uintptr(w.fd), "inotify")
 		}
+		w.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+		g.fail(err)
 		g.refresh()
 	case w.polling:
 		g.refresh()
@@ -273,18 +267,19 @@ func (g *Guard) stopWatching() {
 	if w.timer != nil && !w.timer.Stop() {
 		w.stopping.Store(true)
 		g.mu.Lock()
-		w.wakeIn(0)
+		w.wakeUp()
 		g.mu.Unlock()
 		<-w.done
 		w.stopping.Store(false)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if w.file != nil {
+	if w.started {
 		closeLater(w.fd)
-		w.file.Close()
+		unix.Close(w.fd)
+		unix.Close(w.wake)
 	}
-	w.host, w.fd, w.watched = nil, -1, nil
+	w.host, w.fd, w.wake, w.watched = nil, -1, -1, nil
 }
 
 // closeLater leaves the last close of fd to the kernel. Closing an inotify instance

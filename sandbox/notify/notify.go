@@ -15,6 +15,7 @@ import (
 	"runtime"
 	"strconv"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -63,9 +64,13 @@ func Serve(listener, root *os.File, handle Handler) error {
 	// Linux 6.6 can run the supervisor on the caller's processor, at once.
 	_ = unix.IoctlSetInt(int(fd), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	ready := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+	var pace pace
+	if runtime.GOMAXPROCS(0) == 1 {
+		eager.Store(true)
+	}
 	for {
 		// Before Linux 6.11 the receive itself waits for ever once the callers are gone.
-		if err := await(ready); errors.Is(err, unix.EINTR) {
+		if err := pace.await(ready); errors.Is(err, unix.EINTR) {
 			continue
 		} else if err != nil {
 			return fmt.Errorf("wait for a system call: %w", err)
@@ -87,13 +92,25 @@ func Serve(listener, root *os.File, handle Handler) error {
 	}
 }
 
+// pace counts the calls in a row that came close behind another.
+type pace int
+
 // await polls. Go's scheduler takes the processor from a thread that blocks, and
-// waking the scheduler again costs more than judging an exec. So while calls come
-// fast, and other processors are left, this waits without telling it.
-func await(ready []unix.PollFd) error {
-	if runtime.GOMAXPROCS(0) > 1 && eager.CompareAndSwap(false, true) {
-		soon := unix.NsecToTimespec(2e6)
-		n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&ready[0])), 1, uintptr(unsafe.Pointer(&soon)), 0, 0, 0)
+// waking the scheduler again costs more than judging a call. So while calls come
+// fast, and other processors are left, this waits without telling it. Its signal
+// ends that wait within about 10 ms. The limit here is only a backstop, and lies
+// beyond the next clock tick, since an earlier timer is slow to set in a VM.
+func (p *pace) await(ready []unix.PollFd) error {
+	const burst, closeBehind = 8, 2 * time.Millisecond
+	began := time.Now()
+	defer func() {
+		if *p++; time.Since(began) > closeBehind {
+			*p = 0
+		}
+	}()
+	if *p >= burst && eager.CompareAndSwap(false, true) {
+		limit := unix.NsecToTimespec(int64(50 * time.Millisecond))
+		n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&ready[0])), 1, uintptr(unsafe.Pointer(&limit)), 0, 0, 0)
 		eager.Store(false)
 		if errno == 0 && n > 0 {
 			return nil
@@ -103,7 +120,8 @@ func await(ready []unix.PollFd) error {
 	return err
 }
 
-// eager is held by the one listener that may keep a processor.
+// eager is held by the one listener that may keep a processor, and for good where
+// there is only one.
 var eager atomic.Bool
 
 // Continue lets the kernel perform the call.
