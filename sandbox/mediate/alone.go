@@ -13,10 +13,11 @@ import (
 // would double its time. But while a process with one thread waits for an answer,
 // nothing can change its descriptors. So its call can be judged, and go on.
 
-// lastCaller keeps two folders of a thread's in /proc open. They die with the
+// lastCaller keeps a thread's task folder in /proc open, and the link for one of
+// its descriptors, which always reads as that descriptor is now. They die with the
 // thread, and never pass to another that gets its number.
 type lastCaller struct {
-	pid, task, fd int
+	pid, descriptor, task, link int
 	// shared is set for good once two processes share their descriptors.
 	shared bool
 }
@@ -35,23 +36,23 @@ func (m *Mediator) aloneInside(r *notify.Request) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	last := &m.last
-	if last.pid != r.Pid {
+	if descriptor := integer(r.Args[0]); last.pid != r.Pid || last.descriptor != descriptor {
 		last.close()
-		last.pid = r.Pid
+		last.pid, last.descriptor = r.Pid, descriptor
 		last.task, _ = unix.Open(r.Proc("task"), unix.O_PATH|unix.O_CLOEXEC, 0)
-		last.fd, _ = unix.Open(r.Proc("fd"), unix.O_PATH|unix.O_CLOEXEC, 0)
+		last.link, _ = unix.Open(r.Proc("fd/"+strconv.Itoa(descriptor)), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	}
 	var stat unix.Stat_t
 	if last.shared || unix.Fstat(last.task, &stat) != nil || stat.Nlink != dots+1 {
 		return false
 	}
-	return m.writable(readlink(last.fd, strconv.Itoa(integer(r.Args[0]))))
+	return m.writable(readlink(last.link, ""))
 }
 
 func (l *lastCaller) close() {
 	if l.pid != 0 {
 		unix.Close(l.task)
-		unix.Close(l.fd)
+		unix.Close(l.link)
 		l.pid = 0
 	}
 }
