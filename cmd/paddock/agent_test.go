@@ -108,7 +108,7 @@ func TestAgentStateLasts(t *testing.T) {
 func TestAgentStateSurvivesAKill(t *testing.T) {
 	m := newMachine(t)
 	m.write(m.opencodeAuth(), fmt.Sprintf(`{"anthropic": {"type": "api", "key": %q}}`, modelKey))
-	killed := m.start("paddock", asOpencode(`echo kept > $data/new; echo {} > $config/opencode.json; touch started; exec sleep 600`)...)
+	killed := m.start(asOpencode(`echo kept > $data/new; echo {} > $config/opencode.json; touch started; exec sleep 600`)...)
 	m.await("started")
 	_, _ = killed.Process.Kill(), killed.Wait()
 	if got := m.run("paddock", asOpencode(`cat $data/new; ls $config/; grep -rl sk-paddock ~/.local/state/agents || true`)...); got != "kept\n" {

@@ -23,7 +23,7 @@ func (m *machine) nextAsk() (request ask.Request) {
 func TestAskHoldsOneExecUntilItIsAnswered(t *testing.T) {
 	m := newMachine(t)
 	const escape = "a\x1b[2J"
-	cmd := m.start("paddock", "--ask", "mkdir *", "sh", "-c", `mkdir "$1" & sleep 0.1; touch other; wait; mkdir b 2>err; echo $? > status`, "sh", escape)
+	cmd := m.start("--ask", "mkdir *", "sh", "-c", `mkdir "$1" & sleep 0.1; touch other; wait; mkdir b 2>err; echo $? > status`, "sh", escape)
 	first := m.nextAsk()
 	m.await("other")
 	if shown := m.run("paddock", "pending"); m.exists(escape) || strings.Contains(shown, "\x1b") || !strings.Contains(shown, first.ID+`  mkdir $'a\x1b[2J'`) {
@@ -47,7 +47,7 @@ func TestAskHoldsOneExecUntilItIsAnswered(t *testing.T) {
 func TestApproveAlways(t *testing.T) {
 	m := newMachine(t)
 	asking := func(args ...string) []string { return append([]string{"--ask", "touch *"}, args...) }
-	cmd := m.start("paddock", asking("sh", "-ec", "touch a; touch a")...)
+	cmd := m.start(asking("sh", "-ec", "touch a; touch a")...)
 	m.run("paddock", "approve", m.nextAsk().ID, "--always")
 	if err := cmd.Wait(); err != nil {
 		t.Fatal(err)
@@ -109,7 +109,7 @@ func TestUnattendedAskIsRefusedAtOnce(t *testing.T) {
 
 func TestAskOfAKilledRunIsGone(t *testing.T) {
 	m := newMachine(t)
-	cmd := m.start("paddock", "--ask", "mkdir *", "mkdir", "a")
+	cmd := m.start("--ask", "mkdir *", "mkdir", "a")
 	id := m.nextAsk().ID
 	_ = cmd.Process.Kill()
 	_ = cmd.Wait()
@@ -142,7 +142,7 @@ func TestChatApproverOfTheManual(t *testing.T) {
 	defer chat.Close()
 	m := newMachine(t)
 	m.env = append(m.env, "CHAT_WEBHOOK_URL="+chat.URL)
-	cmd := m.start("paddock", "--ask", "mkdir *", "--ask-timeout", "1m", "--approver", checkoutPath(t, "docs/examples/approve-in-chat"), "mkdir", "```<!here>")
+	cmd := m.start("--ask", "mkdir *", "--ask-timeout", "1m", "--approver", checkoutPath(t, "docs/examples/approve-in-chat"), "mkdir", "```<!here>")
 	id := m.nextAsk().ID
 	eventually(t, "the chat has a post", func() bool { return len(posts) > 0 })
 	if post := <-posts; !strings.HasSuffix(post, "```\nmkdir '????!here?'\n```\npaddock approve "+id) {

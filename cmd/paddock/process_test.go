@@ -15,10 +15,10 @@ import (
 	"paddock/policy/store"
 )
 
-// start starts a program that the test ends or waits for.
-func (m *machine) start(program string, args ...string) *exec.Cmd {
+// start starts paddock, which the test ends or waits for.
+func (m *machine) start(args ...string) *exec.Cmd {
 	m.t.Helper()
-	cmd := m.command(program, args...)
+	cmd := m.command("paddock", args...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := cmd.Start(); err != nil {
 		m.t.Fatal(err)
@@ -35,7 +35,7 @@ func (m *machine) await(name string) {
 func TestSignalsReachTheCommand(t *testing.T) {
 	for name, signal := range map[string]syscall.Signal{"INT": syscall.SIGINT, "TERM": syscall.SIGTERM, "HUP": syscall.SIGHUP, "USR1": syscall.SIGUSR1} {
 		m := newMachine(t)
-		cmd := m.start("paddock", "sh", "-c", "trap 'exit 42' "+name+"; touch ready; sleep 100 & wait")
+		cmd := m.start("sh", "-c", "trap 'exit 42' "+name+"; touch ready; sleep 100 & wait")
 		m.await("ready")
 		_ = cmd.Process.Signal(signal)
 		if status := statusOf(cmd.Wait()); status != 42 {
@@ -54,7 +54,7 @@ func TestNothingOutlivesTheRun(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := newMachine(t)
-			cmd := m.start("paddock", "sh", "-c", daemon)
+			cmd := m.start("sh", "-c", daemon)
 			m.await("ready")
 			if !store.Held(m.path("lock")) {
 				t.Fatal("the daemon does not hold its lock")
