@@ -25,7 +25,7 @@ type Signal struct {
 }
 
 // pipe is where the handler writes.
-var pipe int64
+var pipe int64 //nolint:unused // only assembly reads it
 
 // handlerAddress returns the handler, which is written in assembly.
 func handlerAddress() uintptr

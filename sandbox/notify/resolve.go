@@ -62,7 +62,7 @@ func (r *Request) walk(root, start int, path string, follow bool) (int, error) {
 	at, err := duplicate(start)
 	for links := 0; err == nil && path != ""; {
 		name, rest, more := strings.Cut(path, "/")
-		next := -1
+		var next int
 		switch {
 		case name == "":
 			next, err = duplicate(root)
