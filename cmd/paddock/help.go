@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -54,7 +55,8 @@ func (c command) printHelp() {
 	}
 	fmt.Printf("%s\n\nUsage: paddock %s %s\n", c.summary, c.name, c.usage)
 	if flags := c.flags(); flags.HasFlags() {
-		fmt.Print("\n", flags.FlagUsages())
+		const noise = "[=true|false]"
+		fmt.Print("\n", strings.ReplaceAll(flags.FlagUsages(), noise, strings.Repeat(" ", len(noise))))
 	}
 }
 

@@ -28,6 +28,7 @@ import (
 // The user's landlock pass has Docker's whole default seccomp profile; root's
 // keeps its capabilities, which a supervisor must not lend to its run.
 // PADDOCK_TEST_PASS=user/landlock, or a list with commas, picks passes.
+// PADDOCK names an installed binary to test in place of the checkout's.
 var passes = []string{"user/namespaces", "user/landlock", "root/namespaces", "root/landlock"}
 
 // testAccount runs the user's passes when the tests are started by root. If it
@@ -71,12 +72,17 @@ func runPasses(m *testing.M) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	build := exec.Command("go", "build", "-o", filepath.Join(dir, "bin", "paddock"), ".")
-	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	var buildErr error
+	if binary = os.Getenv("PADDOCK"); binary == "" {
+		binary = filepath.Join(dir, "bin", "paddock")
+		build := exec.Command("go", "build", "-o", binary, ".")
+		build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+		buildErr = build.Run()
+	}
 	self, err := os.ReadFile("/proc/self/exe")
 	// A user may not be able to reach the checkout, so the passes run in a copy.
 	work := filepath.Join(dir, "cmd", "paddock")
-	if err := errors.Join(err, os.Chmod(dir, 0o755), build.Run(), os.WriteFile(filepath.Join(dir, "tests"), self, 0o755), copyCheckout(dir)); err != nil {
+	if err := errors.Join(err, os.Chmod(dir, 0o755), buildErr, os.WriteFile(filepath.Join(dir, "tests"), self, 0o755), copyCheckout(dir)); err != nil {
 		return fmt.Errorf("build paddock: %w", err)
 	}
 	args := slices.DeleteFunc(slices.Clone(os.Args[1:]), func(arg string) bool { return strings.HasPrefix(arg, "-test.testlogfile") })
@@ -87,7 +93,7 @@ func runPasses(m *testing.M) error {
 		}
 		cmd := exec.Command(filepath.Join(dir, "tests"), args...)
 		cmd.Dir, cmd.Stdout, cmd.Stderr = work, os.Stdout, os.Stderr
-		cmd.Env = append(os.Environ(), "PADDOCK_TEST_BINARY="+filepath.Join(dir, "bin", "paddock"), "PADDOCK_TEST_PASS="+name)
+		cmd.Env = append(os.Environ(), "PADDOCK_TEST_BINARY="+binary, "PADDOCK_TEST_PASS="+name)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL} // no pass has the developer's terminal
 		switch asRoot := strings.HasPrefix(name, "root/"); {
 		case asRoot && os.Getuid() != 0:
