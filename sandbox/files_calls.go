@@ -4,10 +4,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy/disk"
 	"paddock/sandbox/notify"
 	"paddock/sandbox/seccomp"
 )
@@ -92,7 +92,7 @@ func (p pathArg) resolve(request *notify.Request, name string) string {
 		return ""
 	}
 	defer unix.Close(fd)
-	dir, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
+	dir, err := os.Readlink(disk.FDPath(fd))
 	if err != nil || !request.Valid() {
 		return ""
 	}

@@ -8,12 +8,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy/disk"
 	"paddock/policy/files"
 	"paddock/policy/text"
 )
@@ -109,7 +109,7 @@ func (f *follower) watch(dir string, since time.Time) error {
 		return f.ctx.Err()
 	}
 	defer folder.Close()
-	watch, err := unix.InotifyAddWatch(f.inotify, "/proc/self/fd/"+strconv.Itoa(int(folder.Fd())), editEvents)
+	watch, err := unix.InotifyAddWatch(f.inotify, disk.FDPath(int(folder.Fd())), editEvents)
 	if err != nil {
 		return os.NewSyscallError("inotify", err)
 	}
@@ -221,9 +221,9 @@ func readBelow(dir *os.File, path string, resolve uint64) ([]byte, fs.FileMode, 
 		return nil, 0, err
 	}
 	defer file.Close()
-	stat, err := file.Stat()
-	if err != nil || !stat.Mode().IsRegular() || stat.Size() > maxFollowed {
-		return nil, 0, errors.Join(err, fs.ErrInvalid)
+	stat, err := disk.Regular(file, maxFollowed)
+	if err != nil {
+		return nil, 0, err
 	}
 	data, err := io.ReadAll(io.LimitReader(file, maxFollowed))
 	return data, stat.Mode(), err

@@ -12,9 +12,8 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"paddock/policy"
+	"paddock/policy/disk"
 	"paddock/policy/rule"
 )
 
@@ -95,16 +94,13 @@ const maxPinned = 1 << 30
 // read copies the file to dst, and returns its size and digest. A run may have
 // put a link or a FIFO there.
 func (p Pin) read(dst io.Writer, limit int64) (int64, string, error) {
-	fd, err := unix.Openat2(unix.AT_FDCWD, p.Path, &unix.OpenHow{
-		Flags: unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
-	})
+	file, err := disk.Open(p.Path)
 	if err != nil {
-		return 0, "", &os.PathError{Op: "open", Path: p.Path, Err: err}
+		return 0, "", err
 	}
-	file := os.NewFile(uintptr(fd), p.Path)
 	defer file.Close()
-	if stat, err := file.Stat(); err != nil || !stat.Mode().IsRegular() || stat.Size() > limit {
-		return 0, "", fmt.Errorf("%q is not a regular file of at most %d bytes", p.Path, limit)
+	if _, err := disk.Regular(file, limit); err != nil {
+		return 0, "", err
 	}
 	digest := sha256.New()
 	size, err := io.Copy(io.MultiWriter(dst, digest), io.LimitReader(file, limit))

@@ -13,6 +13,8 @@ import (
 	"syscall"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"paddock/policy/disk"
 )
 
 // MaxSize bounds a config file.
@@ -105,9 +107,9 @@ func read(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	info, err := file.Stat()
-	if err != nil || !info.Mode().IsRegular() || info.Size() > MaxSize {
-		return nil, cmp.Or(err, fmt.Errorf("%q is not a regular file of at most %d MiB", path, MaxSize>>20))
+	info, err := disk.Regular(file, MaxSize)
+	if err != nil {
+		return nil, err
 	}
 	data := make([]byte, info.Size())
 	_, err = io.ReadFull(file, data)

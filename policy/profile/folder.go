@@ -3,7 +3,6 @@ package profile
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,8 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
+	"paddock/policy/disk"
 	"paddock/policy/files"
 )
 
@@ -296,16 +294,10 @@ func (a *Agent) read(path string) (real string, content []byte, err error) {
 
 // readReal reads a path that is free of links, and fails if one has appeared.
 func readReal(path string) ([]byte, error) {
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{
-		Flags: unix.O_RDONLY | unix.O_NONBLOCK | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
-	})
+	file, err := disk.Open(path)
 	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		return nil, err
 	}
-	file := os.NewFile(uintptr(fd), path)
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxFile {
-		return nil, errors.Join(err, fmt.Errorf("%q is not a regular file of at most %d MB", path, maxFile>>20))
-	}
-	return io.ReadAll(io.LimitReader(file, maxFile))
+	return disk.Read(file, maxFile)
 }

@@ -5,10 +5,11 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/policy/disk"
 )
 
 // Everything here works on folders that a run can write, and may be writing.
@@ -105,7 +106,7 @@ func replaced(err error) bool {
 
 // chmod changes the mode of what an O_PATH descriptor holds, which fchmod refuses.
 func chmod(fd int, mode uint32) error {
-	return unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), mode&^unix.S_IFMT)
+	return unix.Chmod(disk.FDPath(fd), mode&^unix.S_IFMT)
 }
 
 // lend gives the owner the permissions that name lacks, until back is called.

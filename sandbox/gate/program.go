@@ -7,7 +7,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"paddock/policy"
+	"paddock/policy/disk"
 	"paddock/policy/rule"
 )
 
@@ -112,7 +112,7 @@ func (p *programs) examine(fd int, stat *unix.Stat_t, program, argv0 string) rul
 		program = real
 	}
 	file := rule.File{Names: []string{path.Base(program), path.Base(real)}, Paths: slices.Compact([]string{program, real})}
-	content, err := os.OpenFile(self(fd), os.O_RDONLY|unix.O_NONBLOCK, 0) // a lease must not hold the gate
+	content, err := os.OpenFile(disk.FDPath(fd), os.O_RDONLY|unix.O_NONBLOCK, 0) // a lease must not hold the gate
 	if err == nil {
 		defer content.Close()
 		file.Interpreter = interpreter(content)
@@ -184,10 +184,8 @@ func (o original) sameContent(file *os.File) bool {
 	}
 }
 
-func self(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
-
 // pathOf returns where a descriptor's file lies, in the view that it was opened in.
 func pathOf(fd int) string {
-	target, _ := os.Readlink(self(fd))
+	target, _ := os.Readlink(disk.FDPath(fd))
 	return strings.TrimSuffix(target, " (deleted)")
 }

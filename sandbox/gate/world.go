@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy/disk"
 	"paddock/policy/rule"
 )
 
@@ -66,7 +67,7 @@ func (w *world) Resolve(name string) string {
 func (w *world) List(folder string) (names []string) {
 	if fd, err := w.open(folder, false); err == nil {
 		defer unix.Close(fd)
-		entries, _ := os.ReadDir(self(fd))
+		entries, _ := os.ReadDir(disk.FDPath(fd))
 		for _, entry := range entries {
 			names = append(names, entry.Name())
 		}
@@ -125,5 +126,5 @@ func (w *world) read(name string, limit int64) []byte {
 	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return nil
 	}
-	return readHead(self(fd), limit)
+	return readHead(disk.FDPath(fd), limit)
 }

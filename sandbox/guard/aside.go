@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy/disk"
 	"paddock/policy/store"
 )
 
@@ -116,7 +117,7 @@ func keepFile(dir string, a Aside, now version) (int, error) {
 		return 0, nil // a pipe or a socket holds nothing
 	}
 	if fd, err := open(a.Path, unix.O_PATH, 0); err == nil {
-		_ = unix.Chmod(fdPath(fd), now.mode|0o400) // if it was needed and fails, so does the open
+		_ = unix.Chmod(disk.FDPath(fd), now.mode|0o400) // if it was needed and fails, so does the open
 		unix.Close(fd)
 	}
 	file, _, err := openRegular(a.Path)

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"paddock/policy"
+	"paddock/policy/disk"
 )
 
 // open opens path, and fails on a link anywhere in it. With O_PATH it opens a
@@ -39,8 +39,6 @@ func open(path string, flags int, mode uint32) (int, error) {
 func absent(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
 }
-
-func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // stamp tells one state of a file from another. It is zero for no file.
 type stamp struct {
@@ -215,7 +213,7 @@ func (g *Guard) unlock(path string) (changed bool) {
 		return changed
 	}
 	s, err := stampOf(fd)
-	if err != nil || s.mode&0o700 == 0o700 || !g.writable(path) || unix.Chmod(fdPath(fd), s.mode|0o700) != nil {
+	if err != nil || s.mode&0o700 == 0o700 || !g.writable(path) || unix.Chmod(disk.FDPath(fd), s.mode|0o700) != nil {
 		unix.Close(fd)
 		return changed
 	}
@@ -225,7 +223,7 @@ func (g *Guard) unlock(path string) (changed bool) {
 
 func (g *Guard) relock() {
 	for _, u := range g.unlocked {
-		g.fail(unix.Chmod(fdPath(u.fd), u.mode))
+		g.fail(unix.Chmod(disk.FDPath(u.fd), u.mode))
 		unix.Close(u.fd)
 	}
 	g.unlocked = nil

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy/disk"
 	"paddock/policy/gitindex"
 )
 
@@ -76,7 +77,7 @@ func rewrite(path string, data []byte) error {
 		return err
 	}
 	_, err = file.WriteAt(data, 0)
-	return cmp.Or(err, file.Truncate(int64(len(data))), os.Chtimes(fdPath(fd), time.Time{}, info.ModTime()))
+	return cmp.Or(err, file.Truncate(int64(len(data))), os.Chtimes(disk.FDPath(fd), time.Time{}, info.ModTime()))
 }
 
 // atHead returns the id that HEAD's commit has at path.

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy/disk"
 	"paddock/sandbox/walls"
 )
 
@@ -224,7 +225,7 @@ func (g *Guard) addWatch(e entry, fd int, events uint32) int {
 	if w.fd < 0 || w.polling {
 		return 0
 	}
-	watch, err := unix.InotifyAddWatch(w.fd, fdPath(fd), events)
+	watch, err := unix.InotifyAddWatch(w.fd, disk.FDPath(fd), events)
 	if err != nil {
 		if !errors.Is(err, unix.EACCES) {
 			g.fallBack(err, "max_user_watches")

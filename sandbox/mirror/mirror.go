@@ -14,13 +14,14 @@ package mirror
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/policy/disk"
 )
 
 // Mirror is a run's folder and the lasting one behind it.
@@ -117,10 +118,7 @@ func (m *Mirror) Read(name string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > limit {
-		return nil, errors.Join(err, fmt.Errorf("%q is not a regular file of at most %d bytes", name, limit))
-	}
-	return io.ReadAll(io.LimitReader(file, limit))
+	return disk.Read(file, limit)
 }
 
 // Close moves what the run added to the lasting folder, and deletes the run's
