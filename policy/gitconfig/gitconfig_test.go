@@ -128,7 +128,7 @@ func TestGlobalFollowsIncludes(t *testing.T) {
 			t.Fatal("cannot write", path)
 		}
 	}
-	work, _ := Find(filepath.Join(home, "work/p/src"))
+	work, _ := At(filepath.Join(home, "work/p"))
 	for repo, want := range map[Repo]string{work: "work", {}: "home"} {
 		if config, _, err := Global(home, repo); err != nil || config.Get("user.email") != want || config.Get("user.name") != "A" {
 			t.Errorf("%+v: got %v, %v", repo, config, err)

@@ -1,6 +1,6 @@
 // Package gitconfig reads git's configuration without running git.
 //
-//	repo, ok := gitconfig.Find(dir)
+//	repo, ok := gitconfig.At(dir)
 //	config, err := repo.Config()
 //	remotes := config.Remotes()
 //

@@ -31,18 +31,8 @@ type Repo struct {
 	GitDir, CommonDir string
 }
 
-// Find returns the repository whose work tree holds dir. GitDir and CommonDir
-// are what the ".git" and "commondir" files claim, and may lie anywhere.
-func Find(dir string) (Repo, bool) {
-	for {
-		if repo, ok := At(dir); ok || dir == filepath.Dir(dir) {
-			return repo, ok
-		}
-		dir = filepath.Dir(dir)
-	}
-}
-
-// At is [Find] for the top of a work tree alone.
+// At returns the repository whose work tree is dir. GitDir and CommonDir are
+// what the ".git" and "commondir" files claim, and may lie anywhere.
 func At(dir string) (Repo, bool) {
 	repo := Repo{WorkTree: dir, GitDir: filepath.Join(dir, ".git")}
 	info, err := os.Lstat(repo.GitDir)
