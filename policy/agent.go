@@ -25,9 +25,7 @@ func (p *Plan) agentQuery(name string) profile.Query {
 	for _, secret := range p.Secrets {
 		query.Environ = slices.DeleteFunc(query.Environ, func(pair string) bool { return strings.HasPrefix(pair, secret.Name+"=") })
 	}
-	for _, item := range p.RW {
-		query.Writable = append(query.Writable, item.Value)
-	}
+	query.Writable = Values(p.RW)
 	return query
 }
 

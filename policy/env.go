@@ -102,9 +102,5 @@ func (p *Plan) Environ(home string) []string {
 	// It comes last, so that no run can change what the user's next command means.
 	run.setEnv("PATH", p.Getenv("PATH")+":"+bin, builtIn)
 
-	pairs := make([]string, len(run.Env))
-	for i, item := range run.Env {
-		pairs[i] = item.Value
-	}
-	return pairs
+	return Values(run.Env)
 }

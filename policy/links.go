@@ -19,10 +19,16 @@ import (
 // maxLinks is the kernel's own bound on the links in one path.
 const maxLinks = 40
 
-// Within reports whether path is folder or lies below it. Both are clean and absolute.
+// Within reports whether path is folder or lies below it. Both are clean,
+// and absolute or relative to the same place.
 func Within(folder, path string) bool {
 	rest, ok := strings.CutPrefix(path, folder)
 	return ok && (rest == "" || rest[0] == '/' || folder == "/")
+}
+
+// WithinAny reports whether path is [Within] one of folders.
+func WithinAny(folders []string, path string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return Within(folder, path) })
 }
 
 // Holding returns the first of items whose path holds path.
@@ -196,7 +202,7 @@ func digest(s string) string {
 // Without returns paths that together cover folder, except for the holes. Links
 // and special files beside a hole are left out, as a grant would follow them.
 func Without(folder string, holes []string) []string {
-	if slices.ContainsFunc(holes, func(hole string) bool { return Within(hole, folder) }) {
+	if WithinAny(holes, folder) {
 		return nil
 	}
 	if !slices.ContainsFunc(holes, func(hole string) bool { return Within(folder, hole) }) {

@@ -379,6 +379,15 @@ func (p *Plan) Sees(path string) bool {
 	return holds(p.RW, path) || holds(p.RO, path) || holds(p.System, path)
 }
 
+// Values returns the items without their sources.
+func Values(list []Item) []string {
+	values := make([]string, len(list))
+	for i, item := range list {
+		values[i] = item.Value
+	}
+	return values
+}
+
 func items(values []string, source string) []Item {
 	list := make([]Item, len(values))
 	for i, value := range values {

@@ -115,7 +115,7 @@ func (o offLimits) checkRead(path string) error {
 		return fmt.Errorf("%q holds your home folder", path)
 	case Within("/proc", path) || path == "/dev" || path == "/tmp" || path == "/run":
 		return fmt.Errorf("%q belongs to other programs, and a run has its own", path)
-	case slices.ContainsFunc(o.private, func(dir string) bool { return Within(dir, path) }):
+	case WithinAny(o.private, path):
 		return fmt.Errorf("%q is paddock's own, which no run may see", path)
 	}
 	return nil

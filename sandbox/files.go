@@ -38,10 +38,7 @@ type filesState struct {
 func guardOptions(plan *policy.Plan) (guard.Options, error) {
 	o := guard.Options{
 		Hide: policy.Globs(plan.Hide), Show: policy.Globs(plan.Show), Guard: policy.Globs(plan.Guard),
-		Dirs: plan.Dirs, Dir: guard.Dir(plan.Thread), Mounts: plan.Walls != policy.Landlock,
-	}
-	for _, item := range plan.RW {
-		o.Writable = append(o.Writable, item.Value)
+		Writable: policy.Values(plan.RW), Dirs: plan.Dirs, Dir: guard.Dir(plan.Thread), Mounts: plan.Walls != policy.Landlock,
 	}
 	for _, item := range plan.RO {
 		if item.Source != policy.Toolchain {

@@ -121,11 +121,8 @@ func (r *run) learnHosts(missed host.Addr) {
 func registryCache(plan *policy.Plan) string { return filepath.Join(plan.Dirs.State, "registries") }
 
 func findRegistries(plan *policy.Plan, standIn func(string, host.Addr) string) *registry.Setup {
-	user := registry.User{Home: plan.Dirs.Home, Environ: os.Environ(), Fixed: plan.Fixed, StandIn: standIn}
-	for _, item := range plan.Env {
-		user.Environ = append(user.Environ, item.Value)
-	}
-	return registry.Find(user)
+	environ := append(os.Environ(), policy.Values(plan.Env)...)
+	return registry.Find(registry.User{Home: plan.Dirs.Home, Environ: environ, Fixed: plan.Fixed, StandIn: standIn})
 }
 
 // registryEnv sets a cell's tools to the user's registries.

@@ -38,7 +38,7 @@ func (r *run) copyFolders() error {
 
 // useCopy makes the copy, and gets its changes out when the run ends.
 func (r *run) useCopy() error {
-	private := &checkpoint.Copy{Dir: filepath.Join(r.undo.copy, "at"), Folders: writable(r.plan), Hidden: r.files.Hidden()}
+	private := &checkpoint.Copy{Dir: filepath.Join(r.undo.copy, "at"), Folders: policy.Values(r.plan.RW), Hidden: r.files.Hidden()}
 	for _, hidden := range r.files.guard.Hidden() {
 		if hidden.Glob == guard.GitCredential {
 			private.Configs = append(private.Configs, hidden.Path)

@@ -43,14 +43,6 @@ func OpenCheckpoints(thread policy.Thread, stderr *os.File) *checkpoint.Store {
 	return store
 }
 
-func writable(plan *policy.Plan) []string {
-	folders := make([]string, len(plan.RW))
-	for i, item := range plan.RW {
-		folders[i] = item.Value
-	}
-	return folders
-}
-
 // takeCheckpoint saves the folders, and again when the run ends.
 func (r *run) takeCheckpoint() error {
 	r.undo.store = OpenCheckpoints(r.plan.Thread, r.stderr())
@@ -103,7 +95,7 @@ func (r *run) saveFolders() error {
 
 func (r *run) beginCheckpoint(copyDir string) (*checkpoint.Run, error) {
 	saved, err := r.undo.store.Begin(r.record.ID, checkpoint.Scope{
-		Project: r.plan.Thread.Folders[0], Folders: writable(r.plan), Copy: copyDir,
+		Project: r.plan.Thread.Folders[0], Folders: policy.Values(r.plan.RW), Copy: copyDir,
 		Hidden: r.files.Hidden(), Hide: policy.Globs(r.plan.Hide), Show: policy.Globs(r.plan.Show),
 	})
 	return saved, r.cannotSave("a checkpoint", err)
@@ -184,7 +176,7 @@ func explainCheckpoints(plan *policy.Plan) ([]policy.Fact, error) {
 	}
 	const mostAlike = 10 // a Python project has a __pycache__ in every folder
 	alike := map[string]int{}
-	for _, note := range checkpoint.LeftOut(writable(plan)) {
+	for _, note := range checkpoint.LeftOut(policy.Values(plan.RW)) {
 		name := filepath.Base(note.Path)
 		if alike[name]++; alike[name] == mostAlike+1 {
 			note.Path = "more that are named " + name

@@ -45,8 +45,8 @@ func FindPins(rules []string, dir string, folders []string) (pins []Pin, err err
 			word = Expand(word)
 			pin := Pin{Rule: each, Word: i, Path: absolute(dir, word)}
 			// The caller chooses the folder that a relative path starts in.
-			needed := (i == 0 && word != "" || scriptLike(word)) && (!filepath.IsAbs(word) || inside(folders, pin.Path))
-			if real, missing := filepath.EvalSymlinks(pin.Path); missing == nil && inside(folders, real) {
+			needed := (i == 0 && word != "" || scriptLike(word)) && (!filepath.IsAbs(word) || policy.WithinAny(folders, pin.Path))
+			if real, missing := filepath.EvalSymlinks(pin.Path); missing == nil && policy.WithinAny(folders, real) {
 				pin.Path = real
 				pin.Size, pin.SHA256, _ = pin.read(io.Discard, maxPinned)
 			}
@@ -72,16 +72,12 @@ func scriptLike(word string) bool {
 	return !strings.ContainsAny(word, " =") && slices.Contains(strings.Fields(".sh .bash .py .js .mjs .cjs .ts .rb .pl .php .lua"), filepath.Ext(word))
 }
 
-func inside(folders []string, path string) bool {
-	return slices.ContainsFunc(folders, func(folder string) bool { return policy.Within(folder, path) })
-}
-
 // onlyInside returns the first program of that name on PATH, unless there is one
 // outside the folders too: a run may have planted the other.
 func onlyInside(name, dir string, folders []string) (first string) {
 	for _, each := range filepath.SplitList(os.Getenv("PATH")) {
 		path, err := filepath.EvalSymlinks(filepath.Join(absolute(dir, each), name))
-		if err == nil && !inside(folders, path) {
+		if err == nil && !policy.WithinAny(folders, path) {
 			return ""
 		}
 		first = cmp.Or(first, path)
@@ -172,7 +168,7 @@ func (s *Store) Repin(folders []string) ([]string, error) {
 	var changed []string
 	repin := func(pins []Pin) error {
 		for i, pin := range pins {
-			if !inside(folders, pin.Path) {
+			if !policy.WithinAny(folders, pin.Path) {
 				continue
 			}
 			var err error

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy"
 	"paddock/policy/files"
 	"paddock/policy/text"
 	"paddock/sandbox/guard"
@@ -42,10 +43,10 @@ func (r *Run) gitRoots(rd *reader) (roots []string) {
 func (r *Run) inGit(rd *reader) func(name string) bool {
 	gitRoots := r.gitRoots(rd)
 	return func(name string) bool {
-		if within(name, r.Project) {
+		if policy.Within(r.Project, name) {
 			return inDotGit(name[len(r.Project):])
 		}
-		return inDotGit(name) || withinAny(name, gitRoots)
+		return inDotGit(name) || policy.WithinAny(gitRoots, name)
 	}
 }
 
@@ -106,8 +107,8 @@ func (r *Run) work(rd *reader) ([]change, error) {
 func (r *Run) checkPaths(rd *reader, names []string) error {
 	for _, name := range names {
 		_, err := os.Lstat(name)
-		above := slices.ContainsFunc(r.Folders, func(folder string) bool { return within(folder, name) })
-		if !above && (!withinAny(name, r.Folders) || err != nil && !rd.at(r.before, name).exists() && !rd.at(r.after, name).exists()) {
+		above := slices.ContainsFunc(r.Folders, func(folder string) bool { return policy.Within(name, folder) })
+		if !above && (!policy.WithinAny(r.Folders, name) || err != nil && !rd.at(r.before, name).exists() && !rd.at(r.after, name).exists()) {
 			return errors.Join(rd.err, fmt.Errorf("%q is neither a run nor a path in the folders of run %s", r.Rel(name), r.ID))
 		}
 	}
@@ -123,7 +124,7 @@ func Locate(folders []string, name string) (folder, located string) {
 		}
 		real, _ := filepath.EvalSymlinks(name[:i])
 		for _, folder := range outermost(folders) {
-			if within(real, folder) {
+			if policy.Within(folder, real) {
 				return folder, real + name[i:]
 			}
 		}
@@ -195,7 +196,7 @@ func (r *Run) secrets(rd *reader, changes []change) (func(change) bool, error) {
 	hidden := setOf(r.Hidden)
 	named := func(c change) bool {
 		return below(hidden, c.path) || slices.ContainsFunc(r.Folders, func(folder string) bool {
-			if !within(c.path, folder) {
+			if !policy.Within(folder, c.path) {
 				return false
 			}
 			glob := rules.At(folder, c.path).Hidden()
@@ -251,7 +252,7 @@ func (r *Run) Behind() (lines []string) {
 	}
 	var ignored, shown []string
 	for _, name := range r.Ignored { // a folder comes just before its files
-		if n := len(ignored); n == 0 || !within(name, ignored[n-1]) {
+		if n := len(ignored); n == 0 || !policy.Within(ignored[n-1], name) {
 			ignored = append(ignored, name)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy"
 	"paddock/policy/gitconfig"
 )
 
@@ -118,7 +119,7 @@ func (cp *copier) visit(in passage, name string) {
 		if target, err = readLink(in.from, base); err == nil {
 			err = unix.Symlinkat(target, in.to, base)
 		}
-		if withinAny(target, cp.Folders) {
+		if policy.WithinAny(cp.Folders, target) {
 			cp.note(name)
 		}
 	}

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/policy"
 )
 
 // An Edit is an undo or an apply that is planned, and can be shown and done.
@@ -64,7 +66,7 @@ func (e *Edit) untouched(c change) bool {
 // as target has them, and keeps a folder that is not going to be empty.
 func (e *Edit) settle(target listing) {
 	for _, step := range slices.Collect(maps.Values(e.steps)) {
-		for dir := path.Dir(step.path); step.to.exists() && withinAny(dir, e.run.Folders); dir = path.Dir(dir) {
+		for dir := path.Dir(step.path); step.to.exists() && policy.WithinAny(e.run.Folders, dir); dir = path.Dir(dir) {
 			planned, now := e.steps[dir], e.at(e.now, dir)
 			if planned.to.isDir() || now.isDir() {
 				break
@@ -233,7 +235,7 @@ func (e *Edit) inParent(step change, do func(dir int, name string, step change) 
 	err := try()
 	if errors.Is(err, unix.EACCES) {
 		for i, c := range step.path {
-			if c != '/' || !withinAny(step.path[:i], e.run.Folders) {
+			if c != '/' || !policy.WithinAny(e.run.Folders, step.path[:i]) {
 				continue
 			}
 			if above, err := openFolder(path.Dir(step.path[:i])); err == nil {

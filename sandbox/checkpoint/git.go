@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy"
 	"paddock/policy/gitconfig"
 )
 
@@ -19,7 +20,7 @@ import (
 // gitDirs returns the git folders at and above name, outermost first.
 func (r *reader) gitDirs(roots listing, name string) (dirs []string) {
 	for _, e := range roots {
-		for at := e.name; within(name, at) && e.isDir(); {
+		for at := e.name; policy.Within(at, name) && e.isDir(); {
 			list := r.list(e)
 			if list.isGitDir() {
 				dirs = append(dirs, at)
@@ -56,7 +57,7 @@ func (u *undo) repo(dir string) *repo {
 				continue
 			}
 			seen[own] = true
-			if !withinAny(gitconfig.Pointer(own, u.text(u.at(state, own+"/gitdir"))), u.run.Folders) {
+			if !policy.WithinAny(u.run.Folders, gitconfig.Pointer(own, u.text(u.at(state, own+"/gitdir")))) {
 				g.others = append(g.others, own)
 			} else if u.before.find(dir).exists() {
 				g.others = append(g.others, dir) // the run is in a linked worktree, without the main one
@@ -89,7 +90,7 @@ func (g *repo) owner(name string) string {
 		return g.dir + "/worktrees/" + tree
 	}
 	shared := []string{"objects", "refs", "packed-refs", "reftable", "logs/refs", "config", "hooks", "info", "shallow", "lfs", "rr-cache", "worktrees"}
-	if rel == "" || withinAny(rel, shared) && !withinAny(rel, []string{"refs/bisect", "refs/worktree", "refs/rewritten", "info/sparse-checkout"}) {
+	if rel == "" || policy.WithinAny(shared, rel) && !policy.WithinAny([]string{"refs/bisect", "refs/worktree", "refs/rewritten", "info/sparse-checkout"}, rel) {
 		return ""
 	}
 	return g.dir
@@ -103,8 +104,8 @@ func (u *undo) theirs(g *repo, name string) bool {
 
 // isObject reports whether a file in a git folder is named by its content.
 func isObject(rel string) bool {
-	return within(rel, "lfs/objects") || strings.HasPrefix(rel, "sharedindex.") ||
-		within(rel, "objects") && !within(rel, "objects/info") && !strings.HasPrefix(rel, "objects/pack/multi-pack-index")
+	return policy.Within("lfs/objects", rel) || strings.HasPrefix(rel, "sharedindex.") ||
+		policy.Within("objects", rel) && !policy.Within("objects/info", rel) && !strings.HasPrefix(rel, "objects/pack/multi-pack-index")
 }
 
 // takeBackGit reports whether the change lies in a git folder, and plans for it if so.
@@ -116,7 +117,7 @@ func (u *undo) takeBackGit(c change) bool {
 			return true
 		}
 	}
-	chosen := withinAny(c.path, u.only)
+	chosen := policy.WithinAny(u.only, c.path)
 	if path.Base(c.path) == "index" && (g != nil || inDotGit(c.path)) {
 		now := u.at(u.now, c.path)
 		if u.sameStaging(c.from, c.to) || u.sameStaging(c.from, now) {
@@ -137,15 +138,15 @@ func (u *undo) takeBackGit(c change) bool {
 	rel := c.path[len(g.dir)+1:]
 	switch isFile := c.from.isFile() || c.to.isFile(); {
 	case !chosen, isObject(rel), c.from.exists() && path.Ext(rel) == ".lock":
-	case isFile && path.Ext(rel) != ".lock" && withinAny(rel, []string{"packed-refs", "refs", "logs/refs"}):
-	case within(rel, "reftable") && len(g.others) > 0 && u.at(u.after, g.dir+"/HEAD").exists():
+	case isFile && path.Ext(rel) != ".lock" && policy.WithinAny([]string{"packed-refs", "refs", "logs/refs"}, rel):
+	case policy.Within("reftable", rel) && len(g.others) > 0 && u.at(u.after, g.dir+"/HEAD").exists():
 		if path.Base(rel) == "tables.list" {
 			u.Left = append(u.Left, Note{path.Dir(c.path), "its refs cannot be told from other worktrees'"})
 		}
 	default:
 		minor := []string{"FETCH_HEAD", "ORIG_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "gc.log", "gc.pid", "packs", "refs"}
 		u.takeBack(c, slices.Contains(minor, path.Base(rel)) || strings.Contains(c.path[len(g.dir):]+"/", "/logs/") ||
-			withinAny(rel, []string{"objects", "refs", "lfs"}))
+			policy.WithinAny([]string{"objects", "refs", "lfs"}, rel))
 	}
 	return true
 }
@@ -214,7 +215,7 @@ func (u *undo) takeBackRefs(g *repo) (undone bool) {
 		}
 		// The stash is its log, which "git stash drop" can change alone.
 		moved := was.value() != left.value() || name == "refs/stash" && !logged.from.same(logged.to)
-		if !moved || !strings.HasPrefix(name, "refs/") || path.Clean(file) != file || !withinAny(file, u.only) || u.theirs(g, file) {
+		if !moved || !strings.HasPrefix(name, "refs/") || path.Clean(file) != file || !policy.WithinAny(u.only, file) || u.theirs(g, file) {
 			continue
 		}
 		// An interrupted undo may have reset one of its two places.
@@ -227,7 +228,7 @@ func (u *undo) takeBackRefs(g *repo) (undone bool) {
 			u.Left = append(u.Left, Note{file, "another worktree's branch"})
 			continue
 		case is.value() == left.value() || halfway:
-		case within(name, "refs/remotes"):
+		case policy.Within("refs/remotes", name):
 			continue // fetched again since
 		default:
 			u.Conflicts = append(u.Conflicts, Note{file, "moved since the run"})

@@ -11,6 +11,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/sys/unix"
 
+	"paddock/policy"
 	"paddock/policy/gitconfig"
 )
 
@@ -101,7 +102,7 @@ func (t *tracker) leaveOut(dir int, rel, name string, folder bool) reason {
 // repo returns the work tree that holds dir, or nil.
 func (t *tracker) repo(dir string) *workTree {
 	tree, known := t.repos[dir]
-	if known || !within(dir, t.root) {
+	if known || !policy.Within(t.root, dir) {
 		return tree
 	}
 	if repo, ok := gitconfig.At(dir); ok {
@@ -119,7 +120,7 @@ func (w *workTree) tracks(name string) bool {
 	name = name[len(w.WorkTree)+1:]
 	_, found := slices.BinarySearch(names, name)
 	i, _ := slices.BinarySearch(names, name+"/")
-	return !ok || found || i < len(names) && within(names[i], name)
+	return !ok || found || i < len(names) && policy.Within(name, names[i])
 }
 
 // ignored reports whether the repository's own rules make "git add" pass name by.

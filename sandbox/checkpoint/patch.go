@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy"
 	"paddock/policy/gitconfig"
 )
 
@@ -41,13 +42,13 @@ func (r *Run) Diff(only []string) (*Diff, error) {
 	if err := r.checkPaths(r.store.reader(), only); err != nil {
 		return nil, err
 	}
-	return r.diff(r.Project, func(name string) bool { return only == nil || withinAny(name, only) })
+	return r.diff(r.Project, func(name string) bool { return only == nil || policy.WithinAny(only, name) })
 }
 
 // Patches returns the project's diff, and then one for each other folder that
 // changed, since "git apply" works in one folder.
 func (r *Run) Patches() ([]*Diff, error) {
-	project, err := r.diff(r.Project, func(name string) bool { return within(name, r.Project) })
+	project, err := r.diff(r.Project, func(name string) bool { return policy.Within(r.Project, name) })
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +58,7 @@ func (r *Run) Patches() ([]*Diff, error) {
 		if !root.isDir() {
 			base = filepath.Dir(base)
 		}
-		d, err := r.diff(base, func(name string) bool { return within(name, root.name) && !within(name, r.Project) })
+		d, err := r.diff(base, func(name string) bool { return policy.Within(root.name, name) && !policy.Within(r.Project, name) })
 		if err != nil {
 			return nil, err
 		}

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/policy"
 )
 
 const (
@@ -169,7 +171,7 @@ func (sc *scan) fill(in place, e, old entry) (_ entry, err error) {
 		if target, err = readLink(in.fd, e.name); err != nil {
 			return e, unix.ENOENT
 		}
-		if sc.scope.Copy != "" && within(target, sc.scope.Copy) && target != sc.scope.Copy {
+		if sc.scope.Copy != "" && policy.Within(sc.scope.Copy, target) && target != sc.scope.Copy {
 			target = target[len(sc.scope.Copy):]
 		}
 		e.data, err = sc.save([]byte(target), old.data)

@@ -30,6 +30,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy"
 	"paddock/policy/files"
 	"paddock/policy/store"
 )
@@ -99,7 +100,7 @@ type Scope struct {
 func outermost(folders []string) []string {
 	var outer []string
 	for _, folder := range slices.Sorted(slices.Values(folders)) {
-		if !withinAny(folder, outer) {
+		if !policy.WithinAny(outer, folder) {
 			outer = append(outer, folder)
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/policy"
 )
 
 // An entry is a file, link, FIFO or folder as a checkpoint found it.
@@ -193,7 +195,7 @@ func (r *reader) text(e entry) string {
 // at returns the entry at an absolute path, or the left-out folder above it.
 func (r *reader) at(roots listing, name string) entry {
 	for _, e := range roots {
-		if !within(name, e.name) {
+		if !policy.Within(e.name, name) {
 			continue
 		}
 		for part := range strings.SplitSeq(name[len(e.name):], "/") {
@@ -237,14 +239,4 @@ func (r *reader) compare(changes []change, dir string, from, to listing) []chang
 		}
 	}
 	return changes
-}
-
-// within reports whether name is dir or lies below it.
-func within(name, dir string) bool {
-	rest, ok := strings.CutPrefix(name, dir)
-	return ok && (rest == "" || rest[0] == '/' || dir == "/")
-}
-
-func withinAny(name string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return within(name, dir) })
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"path/filepath"
 	"slices"
+
+	"paddock/policy"
 )
 
 // Doubt says why the run's changes cannot be told from others', or is empty.
@@ -29,7 +31,7 @@ func (r *Run) Doubt(others ...*Store) (string, error) {
 func (r *Run) overlaps(other *Run) bool {
 	// Worktrees share a git folder, but undo keeps their branches apart.
 	shared := slices.ContainsFunc(other.Folders, func(folder string) bool {
-		return !inDotGit(folder) && filepath.Ext(folder) != ".git" && withinAny(folder, r.Folders) || within(r.Project, folder)
+		return !inDotGit(folder) && filepath.Ext(folder) != ".git" && policy.WithinAny(r.Folders, folder) || policy.Within(folder, r.Project)
 	})
 	return other.ID != r.ID && !other.Throwaway && shared && other.Start.Before(r.End) &&
 		(other.Start.After(r.Start) || other.End.After(r.Start) || other.Live())
@@ -54,11 +56,11 @@ func (r *Run) Undo(only []string) (*Edit, error) {
 	}
 	if only == nil {
 		u.only = r.Folders
-	} else if withinAny(r.Project+"/.git", only) {
+	} else if policy.WithinAny(only, r.Project+"/.git") {
 		u.only = slices.Concat(only, r.gitRoots(u.reader))
 	}
 	for _, c := range u.compare(nil, "", u.before, u.after) {
-		if !u.takeBackGit(c) && withinAny(c.path, u.only) {
+		if !u.takeBackGit(c) && policy.WithinAny(u.only, c.path) {
 			u.takeBack(c, false)
 		}
 	}

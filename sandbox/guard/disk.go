@@ -229,9 +229,8 @@ func (g *Guard) relock() {
 	g.unlocked = nil
 }
 
-func holds(folders []string, path string) bool {
-	return slices.ContainsFunc(folders, func(folder string) bool { return policy.Within(folder, path) })
-}
+func (g *Guard) writable(path string) bool { return policy.WithinAny(g.Writable, path) }
 
-func (g *Guard) writable(path string) bool { return holds(g.Writable, path) }
-func (g *Guard) searched(path string) bool { return g.writable(path) || holds(g.ReadOnly, path) }
+func (g *Guard) searched(path string) bool {
+	return g.writable(path) || policy.WithinAny(g.ReadOnly, path)
+}
