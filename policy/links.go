@@ -1,8 +1,6 @@
 package policy
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/policy/store"
 )
 
 // maxLinks is the kernel's own bound on the links in one path.
@@ -191,12 +191,7 @@ func predates(path string, t time.Time) bool {
 // markOf names the empty file whose time says when folder first became writable
 // to a run.
 func (d Dirs) markOf(folder string) string {
-	return filepath.Join(d.State, "writable", digest(folder))
-}
-
-func digest(s string) string {
-	sum := sha256.Sum256([]byte(s))
-	return hex.EncodeToString(sum[:])
+	return filepath.Join(d.State, "writable", store.Digest(folder))
 }
 
 // Without returns paths that together cover folder, except for the holes. Links

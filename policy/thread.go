@@ -88,7 +88,7 @@ func (d Dirs) defaultThread(folder string) Thread {
 		return '_'
 	}, name)
 	safe = cmp.Or(strings.TrimLeft(safe[:min(len(safe), 24)], "-"), "_")
-	return d.thread(safe+"."+digest(folder)[:16], name, []string{folder})
+	return d.thread(safe+"."+store.Digest(folder)[:16], name, []string{folder})
 }
 
 func isNameRune(r rune) bool {

@@ -1,9 +1,7 @@
 package gitconfig
 
 import (
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -18,19 +16,19 @@ type Added struct{ dir string }
 // AddedTo returns the list for the repository at commonDir. It lies in Paddock's
 // state folder, since several threads can share a repository.
 func AddedTo(state, commonDir string) Added {
-	return Added{filepath.Join(state, "added-remotes", "v1", digest(commonDir))}
+	return Added{filepath.Join(state, "added-remotes", "v1", store.Digest(commonDir))}
 }
-
-func digest(s string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(s))) }
 
 // Has reports whether a run added url, as it is written in the config.
 func (a Added) Has(url string) bool {
-	_, err := os.Lstat(filepath.Join(a.dir, digest(url)))
+	_, err := os.Lstat(filepath.Join(a.dir, store.Digest(url)))
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // Mark notes that a run added url.
-func (a Added) Mark(url string) error { return store.Write(filepath.Join(a.dir, digest(url)), nil) }
+func (a Added) Mark(url string) error {
+	return store.Write(filepath.Join(a.dir, store.Digest(url)), nil)
+}
 
 // Trust makes every remote the user's own.
 func (a Added) Trust() error { return os.RemoveAll(a.dir) }
