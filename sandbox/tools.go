@@ -20,7 +20,11 @@ import (
 
 // offerTools gives toolchains what they need of the user's and cannot be shown as it is.
 func (r *run) offerTools() error {
-	saved, _ := r.plan.ReadUserFile(filepath.Join(policy.XDG("XDG_CONFIG_HOME", r.plan.Dirs.Home, ".config"), "go/env"))
+	goEnv := os.Getenv("GOENV")
+	if !filepath.IsAbs(goEnv) {
+		goEnv = filepath.Join(policy.XDG("XDG_CONFIG_HOME", r.plan.Dirs.Home, ".config"), "go/env")
+	}
+	saved, _ := r.plan.ReadUserFile(goEnv)
 	for _, name := range []string{"GOFLAGS", "GOTOOLCHAIN", "GOEXPERIMENT", "CGO_ENABLED"} { // from "go env -w"
 		if value := goSetting(saved, name); value != "" && r.main.spec.Getenv(name) == "" {
 			r.main.spec.Setenv(name, value)
