@@ -40,7 +40,7 @@ type Item struct {
 	Source string `json:"source"`
 }
 
-// Thread is a named set of folders with its own rules, secrets, home and history.
+// Thread names the folders whose runs share settings, secrets, a home and records.
 type Thread struct {
 	Name string `json:"name"`
 	// ID is stable, and safe as a file name.
