@@ -110,6 +110,23 @@ func TestFilesAreHiddenAgainAfterAnEdit(t *testing.T) {
 	s.end()
 }
 
+func TestFilesAreHiddenAgainInAFolderThatTheRunMoved(t *testing.T) {
+	if !inPass("namespaces") {
+		return
+	}
+	t.Parallel()
+	m := newMachine(t)
+	m.project = m.home + "/src/app"
+	m.write(".env", "OLD_KEY=hunter2\n")
+	s := m.liveShell()
+	if out := s.do("mv ~/src ~/moved"); out != "" {
+		t.Fatal(out)
+	}
+	m.run("sh", "-c", "echo NEW_KEY=hunter2 > new && mv new .env")
+	eventually(t, ".env is hidden again", func() bool { return strings.Contains(s.do("cat .env"), "NEW_KEY=\n") })
+	s.end()
+}
+
 func TestFilesAreHiddenAgainFromAGrantedCommand(t *testing.T) {
 	if !inPass("namespaces") {
 		return

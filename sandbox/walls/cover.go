@@ -22,21 +22,21 @@ func (v *view) cover(covers []Cover) error {
 }
 
 func (v *view) coverOne(cover Cover) error {
-	fd, stat, err := openExact(unix.AT_FDCWD, cover.Path)
+	fd, stat, err := v.anchors.open(cover.Path)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(fd)
 	target := place{dir: fd}
 	if cover.Kind == ReadOnly {
-		return bind(target, target, readOnly)
+		return v.anchors.bind(target, fd, cover.Path, readOnly, false)
 	}
 	if cover.Kind == Mask {
 		mask, err := v.mask(isDir(stat), cover.Content)
 		if err != nil {
 			return err
 		}
-		return bind(place{unix.AT_FDCWD, mask}, target, readOnly)
+		return v.anchors.bind(place{unix.AT_FDCWD, mask}, fd, cover.Path, readOnly, false)
 	}
 	// The kernel will not rename or remove a name that has a mount on it anywhere
 	// in the namespace. So show the file backstage, and mount over it there.

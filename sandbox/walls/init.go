@@ -38,7 +38,7 @@ type initProcess struct {
 func (p *initProcess) serve(kind policy.Walls) {
 	var failure error
 	if kind == policy.Landlock {
-		failure = os.NewSyscallError("become the reaper", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+		failure = AdoptOrphans()
 	} else {
 		p.view, failure = newView()
 	}
@@ -114,7 +114,7 @@ func (p *initProcess) start(spec *Spec, stdio []int) (listener int, err error) {
 	} else if len(spec.Covers) > 0 {
 		return -1, errors.New("landlock walls cannot cover a file")
 	}
-	ruleset, err := newRuleset(spec, stdio, p.view != nil)
+	ruleset, err := newRuleset(spec, stdio, p.view)
 	if err != nil {
 		return -1, err
 	}

@@ -65,11 +65,12 @@ func restrictions(abi int, namespaces bool) unix.LandlockRulesetAttr {
 type ruleset struct {
 	abi, fd int
 	handled uint64
+	anchors anchors
 }
 
 // newRuleset allows what spec puts in view. Namespaces can do without Landlock.
-func newRuleset(spec *Spec, stdio []int, namespaces bool) (*ruleset, error) {
-	r := &ruleset{abi: LandlockABI()}
+func newRuleset(spec *Spec, stdio []int, v *view) (*ruleset, error) {
+	r, namespaces := &ruleset{abi: LandlockABI()}, v != nil
 	if r.abi == 0 && namespaces {
 		return r, nil
 	} else if r.abi == 0 {
@@ -83,7 +84,7 @@ func newRuleset(spec *Spec, stdio []int, namespaces bool) (*ruleset, error) {
 	r.fd, r.handled = int(fd), attr.Handled_access_fs
 	allow := r.allowHost
 	if namespaces {
-		allow = r.allowView
+		allow, r.anchors = r.allowView, v.anchors
 	}
 	if err := allow(spec.Mounts); err != nil {
 		r.close()
@@ -192,7 +193,7 @@ func (r *ruleset) allowStdio(stdio []int) {
 }
 
 func (r *ruleset) allow(path string, rights uint64) error {
-	fd, stat, err := openExact(unix.AT_FDCWD, path)
+	fd, stat, err := r.anchors.open(path)
 	if err == nil {
 		defer unix.Close(fd)
 		if !isDir(stat) {

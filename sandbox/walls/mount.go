@@ -42,7 +42,7 @@ func (v *view) mountAll(mounts []Mount) error {
 		case shown && m.Access == parent.Access:
 			continue // a mount of its own would stop renames across it
 		default:
-			err = v.mount(m, parent.Own)
+			err = v.mount(m, parent)
 		}
 		if err != nil {
 			return fmt.Errorf("put %q in view: %w", m.Path, err)
@@ -54,7 +54,7 @@ func (v *view) mountAll(mounts []Mount) error {
 	return nil
 }
 
-func (v *view) mount(m Mount, create bool) error {
+func (v *view) mount(m, parent Mount) error {
 	source, stat, err := openExact(v.host, m.Source())
 	if err != nil {
 		return err
@@ -64,25 +64,27 @@ func (v *view) mount(m Mount, create bool) error {
 		return unix.ELOOP
 	}
 	var target int
-	if create {
+	if parent.Own {
 		target, err = makePoint(m.Path, isDir(stat))
 	} else {
-		target, _, err = openExact(unix.AT_FDCWD, m.Path)
+		target, _, err = v.anchors.open(m.Path)
 	}
 	if err != nil {
 		return err
 	}
 	defer unix.Close(target)
-	attributes := uint64(harmless | readOnly)
+	from, attributes := place{dir: source}, uint64(harmless|readOnly)
 	switch {
 	case stat.Mode&unix.S_IFMT == unix.S_IFCHR: // a device that the user named
 		attributes = readOnly
 	case m.Access == Write:
 		attributes = harmless
-	case m.Access == Private && isDir(stat) && v.layer(source, target, stat.Mode) == nil:
-		return nil
+	case m.Access == Private && isDir(stat):
+		if layer, err := v.layer(source, stat.Mode); err == nil {
+			from, attributes = place{unix.AT_FDCWD, layer}, harmless
+		}
 	}
-	return bind(place{dir: source}, place{dir: target}, attributes)
+	return v.anchors.bind(from, target, m.Path, attributes, parent.Own && parent.Path != "/" && !m.Own)
 }
 
 func (v *view) mountText(m Mount, create bool) error {
@@ -96,15 +98,16 @@ func (v *view) mountText(m Mount, create bool) error {
 	return v.cover([]Cover{{Path: m.Path, Kind: Mask, Content: []byte(m.From)}})
 }
 
-// layer mounts an overlay whose upper half is in memory.
-func (v *view) layer(source, target int, mode uint32) error {
+// layer mounts, backstage, an overlay whose upper half is in memory.
+func (v *view) layer(source int, mode uint32) (path string, err error) {
+	path, err = v.stageFolder()
 	upper, upperErr := v.stageFolder()
 	work, workErr := v.stageFolder()
-	if err := cmp.Or(upperErr, workErr, unix.Chmod(upper, mode&0o7777)); err != nil {
-		return err
+	if err := cmp.Or(err, upperErr, workErr, unix.Chmod(upper, mode&0o7777)); err != nil {
+		return "", err
 	}
 	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,userxattr", descriptorPath(source), upper, work)
-	return unix.Mount("paddock", descriptorPath(target), "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
+	return path, unix.Mount("paddock", path, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
 }
 
 // makePoint opens a mount point, which it creates if need be. The thread's home

@@ -28,6 +28,8 @@ type view struct {
 	stage  int
 	staged int
 	masks  map[string]string // the source of each mask, by its content
+
+	anchors anchors
 }
 
 // enterRoot adds the steps into an empty root that has /proc and /dev/pts.
@@ -49,7 +51,7 @@ func enterRoot(s *script) {
 
 // newView goes on from enterRoot, in init, with all that needs no Spec.
 func newView() (*view, error) {
-	v := &view{masks: map[string]string{}}
+	v := &view{masks: map[string]string{}, anchors: anchors{}}
 	var hostErr, stageErr error
 	v.host, hostErr = unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)
 	rootErr := unix.Chroot(".")
@@ -143,17 +145,29 @@ type place struct {
 
 // bind mounts from, with the mounts below it, at to. It follows no final link.
 func bind(from, to place, attributes uint64) error {
-	tree, err := unix.OpenTree(from.dir, from.name, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
+	tree, err := attach(from, to, attributes)
 	if err != nil {
 		return err
 	}
-	defer unix.Close(tree)
-	if attributes != 0 {
-		if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes}); err != nil {
-			return err
-		}
+	return unix.Close(tree)
+}
+
+// attach is bind, and returns a handle on the new mount.
+func attach(from, to place, attributes uint64) (int, error) {
+	tree, err := unix.OpenTree(from.dir, from.name, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
+	if err != nil {
+		return -1, err
 	}
-	return unix.MoveMount(tree, "", to.dir, to.name, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+	if attributes != 0 {
+		err = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes})
+	}
+	if err == nil {
+		err = unix.MoveMount(tree, "", to.dir, to.name, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+	}
+	if err != nil {
+		unix.Close(tree)
+	}
+	return tree, err
 }
 
 // openExact opens path below dir, following no link. A final link is opened itself.
