@@ -29,6 +29,17 @@ func (r *run) supervise(ctx context.Context) error {
 		if signals, err = job.Catch(); err != nil {
 			return err
 		}
+		if r.walls == policy.Landlock { // with no pid namespace, the tree would outlive a killed init
+			if err := walls.AdoptOrphans(); err != nil {
+				return err
+			}
+			r.main.atClose(func() error {
+				if _, err := box.Wait(); errors.Is(err, walls.ErrEnded) {
+					walls.KillOrphans()
+				}
+				return nil
+			})
+		}
 		if terminal := job.OpenTerminal(); terminal != nil {
 			defer terminal.Close()
 			r.main.spec.Session, stops = walls.Shared, box.Stops()

@@ -5,14 +5,19 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
+	"unsafe"
 
 	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
 
 	"paddock/policy/store"
+	"paddock/sandbox/seccomp"
+	"paddock/sandbox/walls"
 )
 
 // start starts paddock, which the test ends or waits for.
@@ -44,6 +49,28 @@ func TestSignalsReachTheCommand(t *testing.T) {
 	}
 }
 
+func TestNamespacesThatCouldNotConnectAreRefused(t *testing.T) {
+	if !inPass("namespaces") {
+		return
+	}
+	m := newMachine(t)
+	runtime.LockOSThread() // for good: the thread ends with the test, and its filter too
+	filter := seccomp.Compile([]seccomp.Rule{
+		seccomp.Errno(unix.EPERM).On(unix.SYS_PIDFD_GETFD), seccomp.Errno(unix.ENOSYS).On(unix.SYS_LANDLOCK_CREATE_RULESET),
+	})
+	_ = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(program))); errno != 0 {
+		t.Fatal(errno)
+	}
+	if o := m.try("paddock", "true"); o.status != 125 || !strings.Contains(o.stderr, "need pidfd_getfd") {
+		t.Errorf("a run: %+v", o)
+	}
+	if o := m.try("paddock", "doctor"); !strings.Contains(o.stdout, "allows pidfd_getfd") {
+		t.Errorf("doctor: %+v", o)
+	}
+}
+
 // A daemon in the run holds a lock for as long as it lives.
 func TestNothingOutlivesTheRun(t *testing.T) {
 	const daemon = `(setsid flock lock sh -c 'trap "" TERM HUP; touch ready; sleep 100' &) ; until test -e stop; do sleep 0.02; done`
@@ -51,6 +78,7 @@ func TestNothingOutlivesTheRun(t *testing.T) {
 		"the command exits":   func(m *machine, _ int) { m.write("stop", "") },
 		"paddock is killed":   func(_ *machine, pid int) { _ = syscall.Kill(pid, syscall.SIGKILL) },
 		"its group is killed": func(_ *machine, pid int) { _ = syscall.Kill(-pid, syscall.SIGKILL) },
+		"init is killed":      func(_ *machine, pid int) { _ = syscall.Kill(walls.Descendants(pid)[0], syscall.SIGKILL) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := newMachine(t)

@@ -134,6 +134,8 @@ func NamespacesRemedy(cause error) string {
 	switch {
 	case cause == nil:
 		return ""
+	case strings.Contains(cause.Error(), "pidfd_getfd"):
+		return "for namespaces, use a seccomp profile that allows pidfd_getfd"
 	case Restricted() && !inContainer():
 		return "give paddock an AppArmor profile with: paddock doctor --fix"
 	case strings.Contains(cause.Error(), "fresh /proc"):

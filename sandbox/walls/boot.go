@@ -73,7 +73,19 @@ func (b *Box) boot(first *Box, socket int) (err error) {
 	for _, fd := range used {
 		adopt(fd).Close()
 	}
+	if err == nil && user != nil {
+		err = checkConnects()
+	}
 	return errors.Join(err, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
+}
+
+// checkConnects fails if no connect could succeed under namespaces. Until Landlock
+// judges unix sockets, the supervisor makes each on a copy of the caller's descriptor.
+func checkConnects() error {
+	if _, err := unix.PidfdGetfd(-1, 0, 0); !errors.Is(err, unix.EBADF) && restrictions(LandlockABI(), true).Handled_access_fs&connectAccess == 0 {
+		return fmt.Errorf("on this kernel they need pidfd_getfd: %w", err)
+	}
+	return nil
 }
 
 // adopt returns a descriptor that a script opened as a file, or nil.
