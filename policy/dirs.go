@@ -28,13 +28,25 @@ func UserDirs() (Dirs, error) {
 			Hint: "set HOME to a folder that you can write",
 		}
 	}
+	temp, err := filepath.Abs(os.TempDir())
+	if err != nil {
+		return Dirs{}, err
+	}
 	return Dirs{
 		Home:    filepath.Clean(home),
 		Config:  filepath.Join(XDG("XDG_CONFIG_HOME", home, ".config"), "paddock"),
 		Data:    filepath.Join(XDG("XDG_DATA_HOME", home, ".local/share"), "paddock"),
 		State:   filepath.Join(XDG("XDG_STATE_HOME", home, ".local/state"), "paddock"),
-		Scratch: filepath.Join(os.TempDir(), "paddock-"+strconv.Itoa(os.Getuid())),
+		Scratch: filepath.Join(temp, "paddock-"+strconv.Itoa(os.Getuid())),
 	}, nil
+}
+
+// RealHome returns where Home leads, and the links on the way.
+func (d Dirs) RealHome() (string, []Link) {
+	if real, links, err := follow(d.Home); err == nil {
+		return real, links
+	}
+	return d.Home, nil
 }
 
 // Private lists the folders that no run may see.

@@ -145,7 +145,7 @@ func (r *run) takeAgentSlot() (err error) {
 // agentPlace returns where the run sees its version of folder: in the usual
 // place, if a mount can put it there and cover none of the plan's folders.
 func (r *run) agentPlace(folder *profile.Folder) string {
-	usual := filepath.Join(r.plan.Dirs.Home, folder.Place)
+	usual := filepath.Join(r.userHome, folder.Place)
 	if r.walls == policy.Namespaces && folder.Place != "" && !r.plan.Sees(usual) {
 		return usual
 	}

@@ -99,6 +99,9 @@ type run struct {
 	net   walls.Network
 	// copies maps a folder to the private copy that stands in for it.
 	copies map[string]string
+	// userHome is the real path of the user's home, and homeLinks lead there from their HOME.
+	userHome  string
+	homeLinks []policy.Link
 
 	standIns vault.StandIns
 	helpers  broker.Table
@@ -197,6 +200,9 @@ func (r *run) begin() (err error) {
 				return err
 			}
 			r.atEnd(file.Close)
+		} else if info, err := file.Stat(); err == nil && info.IsDir() {
+			// Paths from it would lead past the view, to all of the host's files.
+			return &policy.Refusal{Err: errors.New("standard input or output is a folder"), Hint: "put the folder in view with: --ro FOLDER"}
 		}
 		r.main.spec.Stdio[i] = file
 	}

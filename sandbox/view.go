@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -16,6 +17,7 @@ func (r *run) buildView() (err error) {
 	if r.main.home, err = filepath.EvalSymlinks(r.plan.Thread.Home); err != nil {
 		return err
 	}
+	r.userHome, r.homeLinks = r.plan.Dirs.RealHome()
 	r.main.spec.Env = r.plan.Environ(r.homeInside(r.main))
 	r.main.spec.Dir = r.inside(r.plan.Dir)
 	r.furnish(r.main, walls.Write)
@@ -40,7 +42,7 @@ func (r *run) furnish(c *cell, folders walls.Access) {
 	for _, item := range r.plan.Sealed {
 		add(walls.Mount{Path: item.Value, Access: walls.Hide})
 	}
-	for _, link := range r.plan.Links {
+	for _, link := range slices.Concat(r.plan.Links, r.homeLinks) {
 		add(walls.Mount{Path: link.Path, From: link.Target, Access: walls.Link})
 	}
 	add(walls.Mount{Path: sharedInside, From: r.sharedDir()})
@@ -85,7 +87,7 @@ func (r *run) homeInside(c *cell) string {
 	if r.walls == policy.Landlock {
 		return c.home
 	}
-	return r.plan.Dirs.Home
+	return r.userHome
 }
 
 // followLinks repeats in the view each link that leads on from a path of the
