@@ -13,6 +13,7 @@ import (
 
 	"paddock/policy"
 	"paddock/policy/host"
+	"paddock/policy/profile"
 	"paddock/policy/registry"
 	"paddock/policy/text"
 	"paddock/sandbox/egress"
@@ -43,6 +44,14 @@ func (r *run) startNetwork() error {
 	if err != nil {
 		return err
 	}
+	var shipped []host.Pattern
+	for i, item := range slices.Backward(r.plan.Hosts) {
+		to, _ := listed[i].Exact()
+		if !to.Loopback() && r.plan.Agent.Ships(profile.Host{Host: item.Value, Source: item.Source}) {
+			shipped = append(shipped, listed[i])
+			listed = slices.Delete(listed, i, i+1)
+		}
+	}
 	if n.metered, err = r.modelHosts(); err != nil {
 		return err
 	}
@@ -63,6 +72,7 @@ func (r *run) startNetwork() error {
 		Inside: r.net, Net: r.plan.Net, StandIns: &r.standIns, Record: r.record.Add, Miss: r.learnHosts,
 		Metered: n.metered, Meter: r.countRequest, Chain: egress.UserProxy(), Roots: sync.OnceValue(n.trust.Roots),
 	})
+	n.proxy.Suggest(shipped...)
 	r.atEnd(func() error {
 		n.proxy.Close()
 		n.learned.stop()

@@ -132,6 +132,11 @@ func (a *Agent) Seeds() map[string][]byte {
 	return seeds
 }
 
+// Ships reports whether h is listed only on the word of a shipped profile.
+func (a *Agent) Ships(h Host) bool {
+	return a != nil && a.profile != nil && h.Source == a.source() && !slices.Contains(a.profile.usersHosts, h.Host)
+}
+
 func (a *Agent) source() string { return a.Name + " profile" }
 
 // expand returns path made absolute, as the user's shell would read it.

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -57,6 +58,9 @@ type profile struct {
 	// Model and Service hold the servers that take keys. The entry "*" stands
 	// for any, named by the first * in each of its settings.
 	Model, Service map[string]server
+
+	// usersHosts are those that the user's own file names.
+	usersHosts []string
 }
 
 // folder is one of the agent's folders. Its lists hold globs for names in it.
@@ -119,6 +123,12 @@ func load(name, configDir string) (*profile, error) {
 		}
 		if err != nil {
 			return nil, fmt.Errorf("read profile %q: %w", filepath.Join(configDir, file), err)
+		}
+		if from != fs.FS(shipped) {
+			next.usersHosts = next.Hosts
+			for _, s := range slices.AppendSeq(slices.Collect(maps.Values(next.Model)), maps.Values(next.Service)) {
+				next.usersHosts = slices.Concat(next.usersHosts, s.Hosts, s.LoginHosts)
+			}
 		}
 		if found != nil {
 			next.extend(found)

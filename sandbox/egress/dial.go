@@ -90,7 +90,7 @@ func (p *Proxy) resolve(ctx context.Context, to host.Addr) ([]netip.Addr, error)
 	if p.reaches(to, private) {
 		return usable, nil
 	}
-	return nil, p.refuse(to, "it leads to a private address, and is not listed by its exact name", allowHint(to))
+	return nil, p.refuse(to, "it leads to a private address, and you have not listed it by its exact name", allowHint(to))
 }
 
 // dial connects to a host itself. It dials the very addresses that it checked.
@@ -143,7 +143,7 @@ func UserProxy() func(*url.URL) (*url.URL, error) {
 // does the resolving, so the guard goes by what this machine finds, if anything.
 func (p *Proxy) chain(ctx context.Context, scheme string, to host.Addr) (*url.URL, error) {
 	via, err := p.config.Chain(&url.URL{Scheme: scheme, Host: to.String()})
-	if via == nil || p.reach(to) == private {
+	if via == nil || p.reach(to) >= vouched {
 		return via, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, chainLookup)

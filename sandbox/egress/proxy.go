@@ -77,6 +77,8 @@ type Proxy struct {
 
 	mu     sync.Mutex
 	listed []host.Pattern
+	// suggested holds those of listed that the user did not name.
+	suggested []host.Pattern
 	// ports holds the addresses at which the run reaches a host that needs no resolver.
 	ports map[netip.AddrPort]bool
 	// sent holds the names of the real keys that each host has seen, by value.
@@ -116,8 +118,23 @@ func (p *Proxy) Allow(patterns ...host.Pattern) error {
 			p.listed = append(p.listed, pattern)
 		}
 	}
+	p.suggested = slices.DeleteFunc(p.suggested, func(pattern host.Pattern) bool { return slices.Contains(patterns, pattern) })
 	p.mu.Unlock()
 	return p.Listen(patterns...)
+}
+
+// Suggest adds names that the user did not list. Until they do, these lead only to
+// public addresses, also as the hosts of a stand-in. It comes before [Proxy.Allow].
+func (p *Proxy) Suggest(patterns ...host.Pattern) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.listed, p.suggested = append(p.listed, patterns...), append(p.suggested, patterns...)
+}
+
+func (p *Proxy) isSuggested(pattern host.Pattern) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Contains(p.suggested, pattern)
 }
 
 // Listen serves, at their own address, those hosts that a program dials with no
@@ -199,6 +216,8 @@ type reach int
 const (
 	nowhere reach = iota
 	public
+	// vouched is public, but that the user's own proxy is trusted to resolve the name.
+	vouched
 	private
 )
 
@@ -213,10 +232,11 @@ func (p *Proxy) reach(to host.Addr) reach {
 	}
 	for _, pattern := range p.patterns(to.Name) {
 		if to.Port == 0 || pattern.Match(to.Name, to.Port) {
-			if _, exact := pattern.Exact(); exact {
+			if _, exact := pattern.Exact(); !exact {
+				most = max(most, public)
+			} else if most = vouched; !p.isSuggested(pattern) {
 				return private
 			}
-			most = public
 		}
 	}
 	return most

@@ -112,6 +112,20 @@ func TestAddressGuard(t *testing.T) {
 	}
 }
 
+func TestSuggestedNameIsPublicUntilListed(t *testing.T) {
+	r := newRig(t, nil)
+	r.Suggest(patterns("model.test")...)
+	r.serve("http://model.test", hello)
+	expect(t, r.get("http://model.test/"), "hello")
+	r.dns["model.test"] = []netip.Addr{netip.MustParseAddr("10.0.0.1")}
+	_, status := r.connect("model.test:80")
+	expect(t, status, "403 paddock: refused")
+	_ = r.Allow(patterns("model.test")...)
+	r.connect("model.test:80")
+	_, _, dialled := r.log()
+	expect(t, dialled, "10.0.0.1")
+}
+
 func TestDialTriesEachPublicAddress(t *testing.T) {
 	r := newRig(t, nil, "*.wild.test")
 	r.serve("http://a.wild.test", hello)
