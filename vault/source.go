@@ -5,14 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"paddock/policy"
+	"paddock/policy/outside"
 )
 
 // fetchTimeout leaves time to unlock a password manager.
@@ -101,18 +100,11 @@ func SteadyEnv(env []string, writable []policy.Item, steady func(path string) bo
 func (s *Store) fetch(ctx context.Context, command string, plan *policy.Plan) (value string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", command)
-	cmd.Dir = "/"
+	cmd := outside.Command(ctx, "/bin/sh", "-c", command)
 	cmd.Env = append(SteadyEnv(os.Environ(), plan.RW, plan.Fixed), "PWD="+cmd.Dir)
 	var stdout capped
 	cmd.Stdout, cmd.Stderr = &stdout, s.Stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	// An agent that it starts, such as gpg's, may keep the pipes open.
-	cmd.WaitDelay = time.Second
-	if err = cmd.Run(); errors.Is(err, exec.ErrWaitDelay) {
-		err = nil
-	} else if err != nil && ctx.Err() != nil {
+	if err = outside.Run(cmd); err != nil && ctx.Err() != nil {
 		err = errors.New("it gave no answer in time")
 	}
 	return stdout.text.String(), err

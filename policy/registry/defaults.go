@@ -7,16 +7,14 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"paddock/policy/host"
+	"paddock/policy/outside"
 	"paddock/policy/store"
 )
 
@@ -123,12 +121,7 @@ func (s *Setup) ask(ctx context.Context, program, path string, args []string, ca
 		return ""
 	}
 	defer os.RemoveAll(scratch)
-	runtime.LockOSThread() // Pdeathsig goes by the thread
-	defer runtime.UnlockOSThread()
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir, cmd.WaitDelay = "/", time.Second
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd := outside.Command(ctx, program, args...)
 	cmd.Env = []string{
 		"HOME=" + s.user.Home, "PATH=" + path,
 		"GOENV=off", "GOTOOLCHAIN=local", "TEST_TELEMETRY_DIR=" + os.DevNull,
@@ -140,13 +133,12 @@ func (s *Setup) ask(ctx context.Context, program, path string, args []string, ca
 			cmd.Env = append(cmd.Env, name+"="+dir)
 		}
 	}
-	var complaint strings.Builder
-	cmd.Stderr = &complaint
-	out, err := cmd.Output()
-	if err != nil && filepath.Base(program) == "cargo" {
+	var out, complaint strings.Builder
+	cmd.Stdout, cmd.Stderr = &out, &complaint
+	if outside.Run(cmd) != nil && filepath.Base(program) == "cargo" {
 		return complaint.String()
 	}
-	return string(out)
+	return out.String()
 }
 
 // urlsIn picks the registries out of an answer, without the logins in them.

@@ -11,13 +11,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os/exec"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"paddock/policy"
+	"paddock/policy/outside"
 	"paddock/policy/text"
 	"paddock/sandbox/record"
 )
@@ -148,13 +147,9 @@ func (d *Desk) runApprover(ctx context.Context, request Request) error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", d.Plan.Approver)
-	cmd.Dir, cmd.Stdin = "/", bytes.NewReader(append(input, '\n'))
-	cmd.Env = d.Plan.OutsideEnv()
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = time.Second
-	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+	cmd := outside.Command(ctx, "/bin/sh", "-c", d.Plan.Approver)
+	cmd.Env, cmd.Stdin = d.Plan.OutsideEnv(), bytes.NewReader(append(input, '\n'))
+	if err := outside.Run(cmd); err != nil {
 		return fmt.Errorf("the approver refused it (%w)", err)
 	}
 	return nil

@@ -22,11 +22,10 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
-	"time"
 
 	"paddock/policy"
 	"paddock/policy/host"
+	"paddock/policy/outside"
 	"paddock/policy/text"
 	"paddock/sandbox/broker"
 	"paddock/sandbox/record"
@@ -167,22 +166,17 @@ func isObjectID(word string) bool {
 	return (len(word) == 40 || len(word) == 64) && strings.Trim(word, "0123456789abcdef") == ""
 }
 
-// outside prepares one of the user's programs to run outside the walls: away
-// from the project and its config, and with no terminal to prompt on.
+// outside prepares one of the user's programs to run outside the walls.
 func (s *Server) outside(ctx context.Context, name string, args ...string) (*exec.Cmd, error) {
 	program, err := s.Plan.OutsideProgram(name)
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir = "/"
+	cmd := outside.Command(ctx, program, args...)
 	cmd.Env = slices.DeleteFunc(s.Plan.OutsideEnv(), func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
 		return name == "GPG_TTY" || name == "GIT_PROTOCOL" || strings.HasPrefix(name, "GIT_TRACE") || name == "GIT_DIR"
 	})
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = time.Second
 	return cmd, nil
 }
 
