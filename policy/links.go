@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy/disk"
 	"paddock/policy/store"
 )
 
@@ -146,7 +147,7 @@ func (p *Plan) OutsideProgram(name string) (string, error) {
 		dirs = p.fixedPath()
 	}
 	for _, dir := range dirs {
-		if path := filepath.Join(dir, name); executable(path) && p.Fixed(path) {
+		if path := filepath.Join(dir, name); disk.Executable(path) && p.Fixed(path) {
 			return path, nil
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"paddock/policy/disk"
 	"paddock/policy/files"
 )
 
@@ -82,7 +83,7 @@ func (f *toolFinder) command(path []string) {
 		return
 	}
 	for _, dir := range path {
-		if file := p.Dirs.Abs(p.Dir, filepath.Join(dir, name)); executable(file) {
+		if file := p.Dirs.Abs(p.Dir, filepath.Join(dir, name)); disk.Executable(file) {
 			f.program(file)
 			return
 		}
@@ -144,7 +145,7 @@ func (f *toolFinder) folder(path string) {
 		// A checkout, say, that is on PATH for the sake of one script.
 		for _, entry := range entries {
 			file := filepath.Join(dir, entry.Name())
-			if entry.Type().IsRegular() && !f.secret(entry) && (forPrograms || executable(file)) {
+			if entry.Type().IsRegular() && !f.secret(entry) && (forPrograms || disk.Executable(file)) {
 				f.grant(file)
 			}
 		}
@@ -178,7 +179,7 @@ func (f *toolFinder) linked(dir, name string) {
 // program grants an executable file, and the install that it belongs to.
 func (f *toolFinder) program(path string) {
 	file, ok := f.reach(path)
-	if !ok || !executable(file) {
+	if !ok || !disk.Executable(file) {
 		return
 	}
 	f.managed(file)
@@ -253,9 +254,4 @@ func (f *toolFinder) secret(entry fs.DirEntry) bool {
 		f.hidden, _ = files.Compile(Globs(items(files.Hidden(), builtIn)), nil, nil) // the defaults compile
 	}
 	return f.hidden.At("/bin", "/bin/"+entry.Name()).Hidden() != nil
-}
-
-func executable(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"paddock/policy"
+	"paddock/policy/disk"
 	"paddock/policy/store"
 	"paddock/policy/text"
 	"paddock/sandbox/ask"
@@ -102,7 +103,7 @@ func (r *run) findProgram(name string) string {
 		}
 	}
 	for _, path := range paths {
-		if stat, err := os.Stat(path); err == nil && stat.Mode().IsRegular() && stat.Mode()&0o111 != 0 && r.steady(path) {
+		if disk.Executable(path) && r.steady(path) {
 			return path
 		}
 	}

@@ -50,5 +50,11 @@ func Read(file *os.File, limit int64) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, limit))
 }
 
+// Executable reports whether path leads to a regular file with an execute bit.
+func Executable(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+}
+
 // FDPath names what a descriptor holds, for the calls that take only a path.
 func FDPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
