@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 
 	"paddock/policy"
@@ -60,7 +61,7 @@ func (r *run) launch(c *cell) error {
 		}
 	}
 	listener, err := c.box.Start(&c.spec)
-	if errors.Is(err, syscall.EBUSY) {
+	if errors.Is(err, syscall.EBUSY) && strings.Contains(err.Error(), "seccomp") { // a mount can be busy too
 		return &policy.Refusal{
 			Err:  fmt.Errorf("cannot check commands, since this process already has a seccomp listener: %w", err),
 			Hint: "run paddock outside any other sandbox; under WSL2, set networkingMode=nat in .wslconfig",
