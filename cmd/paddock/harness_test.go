@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -193,7 +194,10 @@ func (m *machine) command(program string, args ...string) *exec.Cmd {
 	if found := lookPath(program); found != "" && !strings.Contains(program, "/") {
 		program = found
 	}
-	cmd := exec.CommandContext(m.t.Context(), program, args...)
+	// A test that waits for a program that hangs fails, and leaves the others their time.
+	ctx, cancel := context.WithTimeout(m.t.Context(), 4*patience)
+	m.t.Cleanup(cancel)
+	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = m.project, append(slices.Clone(m.env), "PWD="+m.project), time.Second
 	return cmd
 }

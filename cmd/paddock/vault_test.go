@@ -216,10 +216,14 @@ export default {define: {LENGTH: DB_PASSWORD.length}, plugins: [{name: 'db', con
 	d.say("npm run dev </dev/null &\n", "connecting with [redacted DB_PASSWORD]")
 	d.say(await("/db", "password of 16"), "password of 16")
 	d.say(await("/src/main.js", "My shop"), "My shop")
-	d.say("echo 'console.log(`in place`)' > src/main.js\n"+await("/src/main.js", "in place"), "in place")
-	d.say("sed -i 's/in place/renamed/' src/main.js\n"+await("/src/main.js", "renamed"), "renamed")
-	d.say("curl -s "+url+"/src/new/part.js >/dev/null; mkdir src/new; echo 'alert(`added`)' > src/new/part.js\n"+await("/src/new/part.js", "added"), "added")
-	d.say("sed -i s/added/changed/ src/new/part.js\n"+await("/src/new/part.js", "changed"), "changed")
+	// Vite drops a change that comes within 50 ms of the last, so each is made until it shows.
+	edit := func(change, path, want string) {
+		d.say(fmt.Sprintf("until %s; sleep 0.2; curl -s %s%s | grep -o '%s'; do :; done\n", change, url, path, want), want)
+	}
+	edit("echo 'console.log(`in place`)' > src/main.js", "/src/main.js", "in place")
+	edit("sed -i 's/in place/renamed/' src/main.js", "/src/main.js", "renamed")
+	edit("curl -s "+url+"/src/new/part.js >/dev/null; mkdir -p src/new; echo 'alert(`added`)' > src/new/part.js", "/src/new/part.js", "added")
+	edit("sed -i s/added/changed/ src/new/part.js", "/src/new/part.js", "changed")
 	d.say("cat .env; echo done\n", "done")
 	if got := m.run("curl", "-sS", url+"/src/main.js"); !strings.Contains(got, "renamed") {
 		t.Errorf("the user gets %q", got)
