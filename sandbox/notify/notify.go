@@ -12,10 +12,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
+	"slices"
 	"strconv"
-	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -63,66 +61,43 @@ func Serve(listener, root *os.File, handle Handler) error {
 	fd := listener.Fd()
 	// Linux 6.6 can run the supervisor on the caller's processor, at once.
 	_ = unix.IoctlSetInt(int(fd), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	// Before Linux 6.11 a receive waits for ever once the callers are gone, so a
+	// poll comes first. Since then it fails, and only a failure needs one.
+	always := !kernelAtLeast(6, 11)
 	ready := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
-	var pace pace
-	if runtime.GOMAXPROCS(0) == 1 {
-		eager.Store(true)
-	}
-	for {
-		// Before Linux 6.11 the receive itself waits for ever once the callers are gone.
-		if err := pace.await(ready); errors.Is(err, unix.EINTR) {
-			continue
-		} else if err != nil {
-			return fmt.Errorf("wait for a system call: %w", err)
-		}
-		if ready[0].Revents&unix.POLLHUP != 0 {
-			return nil
-		}
-		if ready[0].Revents&(unix.POLLIN|unix.POLLNVAL) == 0 {
-			continue // POLLERR: a signal interrupted the kernel's own wait for a lock
+	for poll := always; ; {
+		if poll {
+			if _, err := unix.Poll(ready, -1); errors.Is(err, unix.EINTR) {
+				continue
+			} else if err != nil {
+				return fmt.Errorf("wait for a system call: %w", err)
+			}
+			if ready[0].Revents&unix.POLLHUP != 0 {
+				return nil
+			}
+			if ready[0].Revents&(unix.POLLIN|unix.POLLNVAL) == 0 {
+				continue // POLLERR: a signal interrupted the kernel's own wait for a lock
+			}
 		}
 		var n notification
-		switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&n))); errno {
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&n)))
+		switch poll = always || errno != 0; errno {
 		case 0:
 			handle(&Request{Call: n.call, Args: n.args, Pid: int(n.pid), id: n.id, listener: listener, root: root})
-		case unix.EINTR, unix.ENOENT: // the caller was interrupted first
+		case unix.EINTR, unix.ENOENT: // the caller was interrupted first, or all are gone
 		default:
 			return fmt.Errorf("receive a system call: %w", errno)
 		}
 	}
 }
 
-// pace counts the calls in a row that came close behind another.
-type pace int
-
-// await polls. Go's scheduler takes the processor from a thread that blocks, and
-// waking the scheduler again costs more than judging a call. So while calls come
-// fast, and other processors are left, this waits without telling it. Its signal
-// ends that wait within about 10 ms. The limit here is only a backstop, and lies
-// beyond the next clock tick, since an earlier timer is slow to set in a VM.
-func (p *pace) await(ready []unix.PollFd) error {
-	const burst, closeBehind = 8, 2 * time.Millisecond
-	began := time.Now()
-	defer func() {
-		if *p++; time.Since(began) > closeBehind {
-			*p = 0
-		}
-	}()
-	if *p >= burst && eager.CompareAndSwap(false, true) {
-		limit := unix.NsecToTimespec(int64(50 * time.Millisecond))
-		n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&ready[0])), 1, uintptr(unsafe.Pointer(&limit)), 0, 0, 0)
-		eager.Store(false)
-		if errno == 0 && n > 0 {
-			return nil
-		}
-	}
-	_, err := unix.Poll(ready, -1)
-	return err
+func kernelAtLeast(major, minor int) bool {
+	var name unix.Utsname
+	var have [2]int
+	_ = unix.Uname(&name) // a release that cannot be read counts as old
+	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &have[0], &have[1])
+	return slices.Compare(have[:], []int{major, minor}) >= 0
 }
-
-// eager is held by the one listener that may keep a processor, and for good where
-// there is only one.
-var eager atomic.Bool
 
 // Continue lets the kernel perform the call.
 func (r *Request) Continue() { r.respond(response{flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}) }
