@@ -8,12 +8,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"syscall"
 	"time"
 
 	"paddock/policy"
 	"paddock/policy/store"
+	"paddock/sandbox/walls"
 )
 
 // sharedInside is where a run sees its shared folder, under namespaces.
@@ -48,15 +48,8 @@ func (r *run) makeScratch() error {
 		}
 	}
 	r.main.tmp = filepath.Join(r.scratch, "tmp")
-	// This goes on beside the closing checkpoint. What it leaves is tried again below.
-	var emptying sync.WaitGroup
-	r.main.atClose(func() error {
-		emptying.Go(func() { _ = empty(r.main.tmp) })
-		return nil
-	})
 	r.atEnd(func() error {
 		defer lock.Close()
-		emptying.Wait()
 		if r.keepScratch() != nil {
 			return store.RemoveAll(r.scratch)
 		}
@@ -103,11 +96,30 @@ func (r *run) keepScratch() error {
 	if _, err := r.main.box.Wait(); err != nil || filepath.Base(r.scratch) != keptScratch {
 		return fs.ErrInvalid
 	}
-	if err := errors.Join(os.Chmod(r.main.tmp, 0o700), empty(r.main.tmp), empty(r.scratch, "tmp", "shared"),
+	if err := errors.Join(r.emptyTmp("."), empty(r.scratch, "tmp", "shared"),
 		empty(r.sharedDir(), helperFolder), empty(filepath.Join(r.sharedDir(), helperFolder))); err != nil {
 		return err
 	}
 	return os.Rename(r.sharedDir(), filepath.Join(r.scratch, "unused"))
+}
+
+// emptyTmp removes what is in a folder of the run's /tmp, but for the folders
+// that lead to its mounts, which the next run is likely to need too.
+func (r *run) emptyTmp(folder string) error {
+	path := filepath.Join(r.main.tmp, folder)
+	err := os.Chmod(path, 0o700)
+	entries, unread := os.ReadDir(path)
+	for _, entry := range entries {
+		name := filepath.Join(folder, entry.Name())
+		if r.walls == policy.Namespaces && entry.IsDir() && slices.ContainsFunc(r.main.spec.Mounts, func(m walls.Mount) bool {
+			return m.Access != walls.Link && policy.Within("/tmp/"+name, m.Path)
+		}) {
+			err = errors.Join(err, r.emptyTmp(name))
+		} else {
+			err = errors.Join(err, store.RemoveAll(filepath.Join(path, entry.Name())))
+		}
+	}
+	return errors.Join(err, unread)
 }
 
 // empty removes all that is in a folder, but for the names to keep.

@@ -167,7 +167,7 @@ func (r *run) conclude(err error) error {
 	r.record.Add(record.Event{Kind: record.Exit, Status: &result.Status, Reason: string(result.Ending)})
 	closing := r.record.Close()
 	// Pruning reads every record's size, so most runs leave it to another.
-	if rand.N(16) == 0 {
+	if rand.N(64) == 0 {
 		if failed := record.Prune(r.plan.Thread.Dir, time.Now()); failed != nil {
 			r.notice("old records were not removed: " + text.Escape(failed.Error()))
 		}

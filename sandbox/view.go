@@ -21,7 +21,7 @@ func (r *run) buildView() (err error) {
 	r.main.spec.Env = r.plan.Environ(r.homeInside(r.main))
 	r.main.spec.Dir = r.inside(r.plan.Dir)
 	r.furnish(r.main, walls.Write)
-	return nil
+	return r.emptyTmp(".") // of the last run's mount points
 }
 
 // furnish puts the plan's folders in a cell's view, the writable ones with the
