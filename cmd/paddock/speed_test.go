@@ -1,16 +1,21 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"paddock/policy"
 )
 
 // contender is a way to run a command.
@@ -20,7 +25,6 @@ type contender struct {
 }
 
 // contenders returns the ways that are installed, each set up to write the project.
-// The first is bare.
 func (m *machine) contenders(paddockFlags ...string) []contender {
 	m.write("../srt.json", `{"network": {"allowedDomains": [], "deniedDomains": []},
 		"filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}}`)
@@ -38,8 +42,10 @@ func (m *machine) contenders(paddockFlags ...string) []contender {
 // race has the contenders take turns, and reports each one's median time as a
 // multiple of the baseline's.
 func race(b *testing.B, contenders []contender, baseline string, take func(prefix []string) time.Duration) {
+	order := rand.New(rand.NewPCG(1, 1))
 	times := map[string][]time.Duration{}
 	for b.Loop() {
+		order.Shuffle(len(contenders), reflect.Swapper(contenders)) // each leaves the caches and the kernel in its own state
 		for _, c := range contenders {
 			times[c.name] = append(times[c.name], take(c.prefix))
 		}
@@ -63,11 +69,31 @@ func smallRepository(b *testing.B) *machine {
 	return m
 }
 
+// sameFolders is bubblewrap with a root built of the folders that Paddock grants.
+func (m *machine) sameFolders() contender {
+	var plan struct{ RW, RO, System []policy.Item }
+	if err := json.Unmarshal([]byte(m.run("paddock", "explain", "--json")), &plan); err != nil || len(plan.System) == 0 {
+		m.t.Fatalf("explain gave no folders: %v", err)
+	}
+	argv := strings.Fields("bwrap --unshare-all --proc /proc --dev /dev --tmpfs /tmp --bind " + m.home + " " + m.home)
+	for _, item := range slices.Concat(plan.System, plan.RO) {
+		if target, err := os.Readlink(item.Value); err == nil {
+			argv = append(argv, "--symlink", target, item.Value)
+		} else {
+			argv = append(argv, "--ro-bind", item.Value, item.Value)
+		}
+	}
+	for _, item := range plan.RW {
+		argv = append(argv, "--bind", item.Value, item.Value)
+	}
+	return contender{"bubblewrap-same-folders", argv}
+}
+
 // BenchmarkStartup times "true", from launch to exit, with every default.
 func BenchmarkStartup(b *testing.B) {
 	need(b, "bwrap")
 	m := smallRepository(b)
-	race(b, m.contenders(), "bubblewrap", func(prefix []string) time.Duration {
+	race(b, append(m.contenders(), m.sameFolders()), "bubblewrap-same-folders", func(prefix []string) time.Duration {
 		argv := append(slices.Clone(prefix), "true")
 		cmd := m.command(argv[0], argv[1:]...)
 		time.Sleep(50 * time.Millisecond) // the kernel takes the last one's namespaces down meanwhile
