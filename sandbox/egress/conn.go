@@ -9,7 +9,10 @@ import (
 	"io"
 	"net"
 	"sync"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"paddock/policy/host"
 )
@@ -87,6 +90,7 @@ func (p *Proxy) accept(ctx context.Context, listener net.Listener, serve func(*c
 				time.Sleep(50 * time.Millisecond) // out of descriptors, or closed
 				continue
 			}
+			stopPacing(socket)
 			stop := context.AfterFunc(p.ctx, func() { socket.Close() })
 			c := &conn{Conn: socket, release: sync.OnceFunc(func() { stop(); p.conns.Add(-1) })}
 			if p.conns.Add(1) > maxConns {
@@ -98,6 +102,16 @@ func (p *Proxy) accept(ctx context.Context, listener net.Listener, serve func(*c
 			go serve(c)
 		}
 	}()
+}
+
+// stopPacing picks the congestion control that every kernel allows. On loopback
+// there is nothing to pace, and BBR's timers would halve a download's speed.
+func stopPacing(socket net.Conn) {
+	if tcp, ok := socket.(syscall.Conn); ok {
+		if raw, err := tcp.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") })
+		}
+	}
 }
 
 // direct serves a connection whose client knows of no proxy.
