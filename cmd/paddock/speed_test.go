@@ -132,13 +132,16 @@ func BenchmarkExecLoop(b *testing.B) {
 	race(b, m.contenders(flags...), "bare", m.timeInside(execLoop(1000)))
 }
 
-// BenchmarkBuild times the Go compiler on 50 or so standard packages, with an empty cache.
+// BenchmarkBuild times the Go compiler on seven standard packages. A flag that is
+// new each time keeps them out of the cache, which holds what they import.
 func BenchmarkBuild(b *testing.B) {
 	m := smallRepository(b)
 	m.write(".gitignore", "node_modules\n")
-	m.write("node_modules/.keep", "") // no checkpoint has to keep the caches
-	race(b, m.contenders(), "bare", m.timeInside(
-		`export GOCACHE=$(mktemp -d -p "$PWD/node_modules"); GOTMPDIR=$GOCACHE CGO_ENABLED=0 go build fmt regexp encoding/json`))
+	m.write("node_modules/.keep", "") // no checkpoint has to keep the cache
+	build := m.timeInside(`export GOCACHE=$PWD/node_modules GOTMPDIR=$PWD/node_modules CGO_ENABLED=0
+		go build -gcflags=-D=$start regexp encoding/json encoding/xml text/template go/parser archive/tar image/png`)
+	build(nil)
+	race(b, m.contenders(), "bare", build)
 }
 
 // BenchmarkSupervisor measures the supervisor after a tenth, and after all, of
