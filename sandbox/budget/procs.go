@@ -91,8 +91,8 @@ func (f *Forks) Handle(request *notify.Request) {
 		f.count()
 	}
 	if f.atMost >= f.Limit {
+		f.Refused() // first, or the run could end of the failure before its cause is known
 		request.Fail(unix.EAGAIN)
-		f.Refused()
 		return
 	}
 	f.atMost++
