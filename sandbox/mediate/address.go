@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy/disk"
 	"paddock/sandbox/notify"
 )
 
@@ -95,7 +96,7 @@ func (m *Mediator) unixDestination(r *notify.Request, address []byte, states uin
 		}
 		return nil, -1, err
 	}
-	return unixAddress(pathTo(file)), file, nil
+	return unixAddress(disk.FDPath(file)), file, nil
 }
 
 // checkUnix fails unless the sandbox made every socket with this name or file.

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/policy/disk"
 	"paddock/sandbox/notify"
 	"paddock/sandbox/seccomp"
 )
@@ -135,7 +136,7 @@ func (m *Mediator) openTerminal(r *notify.Request, index, flags int) (int, error
 			continue
 		}
 		if its, err := terminalOf(entry); err == nil && its == index {
-			fd, err := unix.Open(pathTo(pinned), flags&(unix.O_ACCMODE|unix.O_NONBLOCK)|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+			fd, err := unix.Open(disk.FDPath(pinned), flags&(unix.O_ACCMODE|unix.O_NONBLOCK)|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 			return 0, give(r, fd, err, flags&unix.O_CLOEXEC != 0)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"paddock/policy"
+	"paddock/policy/disk"
 	"paddock/sandbox/notify"
 	"paddock/sandbox/seccomp"
 )
@@ -178,7 +179,7 @@ func hasPrefix(name string, prefixes ...string) bool {
 }
 
 // nameOf returns the kernel's name for a file, or nothing.
-func nameOf(file int) string { return readlink(unix.AT_FDCWD, pathTo(file)) }
+func nameOf(file int) string { return readlink(unix.AT_FDCWD, disk.FDPath(file)) }
 
 func readlink(dir int, name string) string {
 	var buffer [unix.PathMax]byte
@@ -200,7 +201,7 @@ func mountOf(dir int, path string) uint64 {
 }
 
 func chmod(_ *notify.Request, file int, args []uint64) error {
-	return unix.Chmod(pathTo(file), uint32(args[0]))
+	return unix.Chmod(disk.FDPath(file), uint32(args[0]))
 }
 
 func chown(_ *notify.Request, file int, args []uint64) error {
@@ -211,7 +212,7 @@ func chown(_ *notify.Request, file int, args []uint64) error {
 }
 
 func truncate(_ *notify.Request, file int, args []uint64) error {
-	return unix.Truncate(pathTo(file), int64(args[0]))
+	return unix.Truncate(disk.FDPath(file), int64(args[0]))
 }
 
 // setTimes takes two times, whose fractions count units of so many nanoseconds.
@@ -250,7 +251,7 @@ func setXattr(r *notify.Request, file int, args []uint64) error {
 	if err != nil {
 		return err
 	}
-	return unix.Setxattr(pathTo(file), name, value, integer(args[3]))
+	return unix.Setxattr(disk.FDPath(file), name, value, integer(args[3]))
 }
 
 // setXattrAt takes AT_ flags, a name, and a struct xattr_args with its size.
@@ -274,7 +275,7 @@ func removeXattr(nameAt int) action {
 		if err != nil {
 			return err
 		}
-		return unix.Removexattr(pathTo(file), name)
+		return unix.Removexattr(disk.FDPath(file), name)
 	}
 }
 
@@ -284,7 +285,7 @@ func fileSetattr(r *notify.Request, file int, args []uint64) error {
 	if err != nil {
 		return err
 	}
-	path := []byte(pathTo(file) + "\x00")
+	path := []byte(disk.FDPath(file) + "\x00")
 	_, err = result(unix.Syscall6(unix.SYS_FILE_SETATTR, 0, uintptr(unsafe.Pointer(&path[0])),
 		uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), 0, 0))
 	return err
@@ -305,7 +306,7 @@ func setFlags(r *notify.Request, file int, args []uint64) error {
 	if kind := stat.Mode & unix.S_IFMT; kind != unix.S_IFREG && kind != unix.S_IFDIR {
 		return unix.ENOTTY // opening a device or a FIFO has effects of its own
 	}
-	opened, err := unix.Open(pathTo(file), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	opened, err := unix.Open(disk.FDPath(file), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}

@@ -219,9 +219,6 @@ func result(value, _ uintptr, errno unix.Errno) (int, error) {
 // integer reads a register as the kernel reads an int.
 func integer(arg uint64) int { return int(int32(arg)) }
 
-// pathTo names exactly the file that the supervisor holds as fd.
-func pathTo(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
-
 // callerFd names the caller's descriptor in a register.
 func callerFd(r *notify.Request, arg uint64) string {
 	return r.Proc("fd/" + strconv.Itoa(integer(arg)))

@@ -42,12 +42,6 @@ func startCommand(spec *Spec, stdio []int, ruleset *ruleset, namespaces bool) (c
 	if spec.Session != Shared {
 		s.do("start a session", unix.SYS_SETSID)
 	}
-	if spec.Session == OnStdin {
-		s.do("take the terminal", unix.SYS_IOCTL, uintptr(stdio[0]), unix.TIOCSCTTY, 0)
-	}
-	for _, limit := range spec.Limits {
-		s.do("set a limit", unix.SYS_PRLIMIT64, 0, uintptr(limit.Resource), pointer(&s, &unix.Rlimit{Cur: limit.Value, Max: limit.Value}))
-	}
 	if namespaces || os.Geteuid() == 0 {
 		// This takes CAP_SETPCAP. Without it, no_new_privs keeps the set out of reach.
 		for capability := range uintptr(unix.CAP_LAST_CAP + 1) {

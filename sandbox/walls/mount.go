@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"paddock/policy"
+	"paddock/policy/disk"
 )
 
 // mountAll applies mounts, parents first.
@@ -106,7 +107,7 @@ func (v *view) layer(source int, mode uint32) (path string, err error) {
 	if err := cmp.Or(err, upperErr, workErr, unix.Chmod(upper, mode&0o7777)); err != nil {
 		return "", err
 	}
-	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,userxattr", descriptorPath(source), upper, work)
+	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,userxattr", disk.FDPath(source), upper, work)
 	return path, unix.Mount("paddock", path, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
 }
 

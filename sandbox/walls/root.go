@@ -8,6 +8,8 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/policy/disk"
 )
 
 const (
@@ -109,15 +111,13 @@ func showTerminal(stdio []int) {
 			continue
 		}
 		var ours, named unix.Stat_t
-		path, err := os.Readlink(descriptorPath(fd))
+		path, err := os.Readlink(disk.FDPath(fd))
 		if cmp.Or(err, unix.Fstat(fd, &ours), unix.Lstat(hostRoot+path, &named)) == nil && ours.Dev == named.Dev && ours.Ino == named.Ino {
 			_ = cmp.Or(unix.Mknod("/dev/console", unix.S_IFREG, 0), bindPath(hostRoot+path, "/dev/console", readOnly))
 			return
 		}
 	}
 }
-
-func descriptorPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // build fills the root and lets go of the host's.
 func (v *view) build(spec *Spec, stdio []int) error {

@@ -40,7 +40,6 @@ type Spec struct {
 	// Filter follows the rules that hold in every sandbox. It must not hold
 	// write or close_range, which run before anyone listens.
 	Filter []seccomp.Rule
-	Limits []Limit
 }
 
 // Session says how the command stands to the terminal.
@@ -50,7 +49,6 @@ type Session uint8
 const (
 	Detached Session = iota // its own, with no terminal
 	Shared                  // the supervisor's terminal and process group
-	OnStdin                 // its own, with standard input as its terminal
 )
 
 // Access is what a mount allows.
@@ -118,12 +116,6 @@ type Cover struct {
 	Path    string
 	Kind    CoverKind
 	Content []byte
-}
-
-// Limit sets a resource limit, soft and hard.
-type Limit struct {
-	Resource int
-	Value    uint64
 }
 
 // Getenv returns the value of a variable in Env.

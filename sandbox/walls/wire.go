@@ -76,10 +76,6 @@ func (m *message) code(c *coder) {
 			flag(c, &test.High)
 		})
 	})
-	list(c, &s.Limits, func(c *coder, limit *Limit) {
-		number(c, &limit.Resource)
-		number(c, &limit.Value)
-	})
 }
 
 // coder writes or reads a message, by one description of it. JSON would change
